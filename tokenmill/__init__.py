@@ -1,0 +1,26 @@
+"""Turn raw text into training-ready token data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenmill.api import build
+    from tokenmill.engine.errors import TokenmillError
+    from tokenmill.engine.recipe import Recipe, Source
+
+__all__ = ["Recipe", "Source", "TokenmillError", "build"]
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Recipe": "engine.recipe",
+    "Source": "engine.recipe",
+    "TokenmillError": "engine.errors",
+    "build": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because every worker and the server import this package, and need little of it.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
+    return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)

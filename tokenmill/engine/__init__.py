@@ -1,0 +1,1 @@
+"""All the work, as plain functions. Nothing here imports Prefect."""

@@ -1,0 +1,102 @@
+"""Checksums, keys, stamps and atomic writes."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import xxhash
+
+# Small enough to stay in the processor's cache between reading and hashing.
+READ_SIZE = 1 << 20
+
+
+def new_checksum() -> xxhash.xxh3_128:
+    return xxhash.xxh3_128()
+
+
+def checksum(data: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def key_of(*parts: Any) -> str:
+    """A cache key for plain values, paths and msgspec structs."""
+    return checksum(msgspec.json.encode(parts, enc_hook=os.fspath, order="deterministic"))
+
+
+def read_range(path: Path | str, start: int = 0, size: int | None = None) -> Iterator[memoryview]:
+    """Yield a file's bytes in pieces that share one buffer. Ends early if the file does."""
+    with Path(path).open("rb", buffering=0) as file:
+        left = os.fstat(file.fileno()).st_size - start if size is None else size
+        buffer = memoryview(bytearray(max(0, min(READ_SIZE, left))))
+        file.seek(start)
+        while left > 0 and (count := file.readinto(buffer[:left])):
+            left -= count
+            yield buffer[:count]
+
+
+def checksum_range(path: Path | str, start: int = 0, size: int | None = None) -> str:
+    digest = new_checksum()
+    for piece in read_range(path, start, size):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def stamp(path: Path | str) -> str | None:
+    """A string that changes whenever the file's content may have, or None if there is no such file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 - called for every input file, and Path() costs more than stat
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's entries, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_file(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all.
+
+    Cache files need not be `durable`: they carry checksums, and are made again if torn.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if durable:
+            sync(draft)
+        draft.replace(path)
+        if durable:
+            sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
+    with atomic_file(path, durable=durable) as file:
+        file.write(data)
+
+
+def seal(record: Any) -> str:
+    """A record as text that carries its own checksum."""
+    body = msgspec.json.encode(record)
+    return checksum(body) + body.decode()
+
+
+def unseal(text: str, kind: Any) -> Any:
+    """The record that `seal` wrote. Raises ValueError if a single character of it has changed."""
+    body = text[32:].encode()
+    if checksum(body) != text[:32]:
+        raise ValueError("the record does not match its checksum")
+    return msgspec.json.decode(body, type=kind)

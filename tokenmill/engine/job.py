@@ -1,0 +1,70 @@
+"""What every piece of work is told about its build."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenmill.engine.files import stamp
+from tokenmill.engine.recipe import Recipe
+
+if TYPE_CHECKING:
+    from tokenmill.engine.tokenizers import Tokenizer
+
+PRIVATE_FOLDER = ".tokenmill"
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Where a build keeps things. All paths are absolute."""
+
+    out: Path
+    """The data files."""
+    home: Path
+    """The manifest and tokenmill's other files: `out`, unless the recipe moves them."""
+    cache: Path
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Folders":
+        out = Path(recipe.out).expanduser().resolve()
+        home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
+        shared = recipe.cache_dir or os.environ.get("TOKENMILL_CACHE")
+        return cls(
+            out, home, Path(shared).expanduser().resolve() if shared else home / PRIVATE_FOLDER / "cache"
+        )
+
+    @property
+    def private(self) -> Path:
+        return self.home / PRIVATE_FOLDER
+
+    @property
+    def staging(self) -> Path:
+        return self.private / "staging"
+
+    def stamps(self, *paths: Path) -> dict[str, str | None]:
+        """The value of `Outcome.stamps` for these files."""
+        return {os.path.relpath(path, self.cache): stamp(path) for path in paths}
+
+    def unchanged(self, stamps: dict[str, str | None]) -> bool:
+        return all(stamp(self.cache / name) == recorded for name, recorded in stamps.items())
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    folders: Folders
+    tokenizers: tuple["Tokenizer", ...] = ()
+    """One for each of the recipe's columns, once they are resolved."""
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        return self.tokenizers[0]
+
+    @property
+    def highest_id(self) -> int:
+        return max(tokenizer.highest_id for tokenizer in self.tokenizers)
+
+    @property
+    def dtype(self) -> str:
+        """The narrowest type that holds every id: the type of stored tokens."""
+        return "<u1" if self.highest_id < 1 << 8 else "<u2" if self.highest_id < 1 << 16 else "<u4"

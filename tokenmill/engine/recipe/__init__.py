@@ -1,0 +1,49 @@
+"""The recipe: one model, from which the command's options, recipe files, the form and the manual come."""
+
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from tokenmill.engine.recipe.base import Options
+from tokenmill.engine.recipe.chat import ChatOptions
+from tokenmill.engine.recipe.inputs import InputOptions, Source
+from tokenmill.engine.recipe.output import OutputOptions
+from tokenmill.engine.recipe.running import RunOptions
+from tokenmill.engine.recipe.shaping import ShapingOptions
+from tokenmill.engine.recipe.tokenizing import TokenizerOptions
+
+__all__ = ["GROUPS", "Recipe", "Source"]
+
+GROUPS: tuple[type[Options], ...] = (
+    InputOptions,
+    TokenizerOptions,
+    OutputOptions,
+    ShapingOptions,
+    ChatOptions,
+    RunOptions,
+)
+
+
+# Pydantic lists the fields of the last base first, hence the reverse order.
+class Recipe(RunOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOptions, InputOptions):
+    """A job: sources, a tokenizer, a packing and a format."""
+
+    @model_validator(mode="after")
+    def _check_across_groups(self) -> Self:
+        if self.max_length_ratio and not self.paired:
+            raise ValueError("--max-length-ratio compares the sides of a pair, so it needs --target")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the texts that each document has."""
+        return ["messages"] if self.chat else ["source", "target"] if self.paired else self.field
+
+    @property
+    def units(self) -> Literal["whole", "sentences", "chat"]:
+        """What a column is stored as."""
+        return "chat" if self.chat else "sentences" if self.by_sentence else "whole"
+
+    def settings(self, *groups: type[Options]) -> dict[str, Any]:
+        """The values of whole groups of options, for cache keys."""
+        return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
