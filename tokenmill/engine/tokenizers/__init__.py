@@ -1,87 +1,49 @@
-"""Tokenizers: resolved once a build, then run on fast engines under guards."""
+"""Tokenizers: resolved once a build, then run on fast engines under guards.
 
-from dataclasses import dataclass
+loading/ turns a name into a folder, references/ holds the libraries that define the right ids, engines/ the
+faster ways to the same ids, and guards/ what keeps those honest.
+"""
+
 from pathlib import Path
-from typing import Protocol
 
-from msgspec import Struct
-
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.arrays import Array
 from tokenmill.engine.job import Job
+from tokenmill.engine.tokenizers.contract import Encoded, Encoder, Tokenizer
 
-
-class Tokenizer(Struct, kw_only=True):
-    """All that a build knows of a tokenizer. Loading it from `folder` needs no network."""
-
-    name: str
-    folder: str
-    """Absolute. Its files are published as DIR/tokenizer/."""
-    fingerprint: str
-    """Of the tokenizer's content and the reference library's version; never of its path."""
-    engine: str
-    """The admitted fast engine, or "reference"."""
-    vocab_size: int
-    highest_id: int
-    prefix: tuple[int, ...]
-    suffix: tuple[int, ...]
-    """The ids that the tokenizer itself puts before and after a text."""
-    special_ids: tuple[int, ...]
-    bos: int | None
-    eos: int | None
-    """What ends a document: --eos-token, or else the tokenizer's EOS, or else its SEP."""
-    pad: int | None
-    """--pad-token, or else the tokenizer's, or else `eos`."""
-    unk: int | None
-    cls: int | None
-    sep: int | None
-    mask: int | None
-    notes: tuple[str, ...] = ()
-    """Lines for the summary."""
-
-    @property
-    def identity(self) -> object:
-        """All that decides the bare ids of a text, for the store's key."""
-        return self.fingerprint, self.engine
-
-
-@dataclass(frozen=True)
-class Encoded:
-    ids: Ragged
-    """uint32, without the tokenizer's prefix and suffix."""
-    has_control: Array
-    """Whether each text holds a control string."""
-
-
-class Encoder(Protocol):
-    """Encodes one shard's texts, auditing a seeded sample. A mismatch bans the engine and raises StartOver."""
-
-    audited: int
-    """Texts compared with the reference so far."""
-    routed: int
-    """Texts that went to the reference although there is a fast engine."""
-
-    def encode(self, texts: list[bytes]) -> Encoded:
-        """Encode valid UTF-8."""
-
-    def finish(self) -> None:
-        """Complete the audit. The shard's ids may be stored only after this."""
+__all__ = ["Encoded", "Encoder", "Tokenizer", "decode_pieces", "open_encoder", "resolve", "warm"]
 
 
 def resolve(job: Job) -> tuple[Tokenizer, ...]:
     """Fetch, check and probe the recipe's tokenizers: one for each of its columns."""
-    raise NotImplementedError
+    from tokenmill.engine.tokenizers.resolving import resolve_columns
+
+    return resolve_columns(job)
 
 
-def warm(tokenizer: Tokenizer) -> None:
+def warm(tokenizer: Tokenizer, *, parse: bool = False) -> None:
     """Load a tokenizer into this process ahead of its first shard."""
-    raise NotImplementedError
+    from tokenmill.engine.tokenizers.encoding import ShardEncoder
+
+    ShardEncoder(tokenizer, parse=parse, seed="", size=1, share=1).encode([b"Ready."])
 
 
-def open_encoder(job: Job, tokenizer: Tokenizer, *, seed: str, size: int, share: float) -> Encoder:
-    """An encoder for a shard of about `size` bytes, which is at most `share` of the build's input."""
-    raise NotImplementedError
+def open_encoder(
+    job: Job, tokenizer: Tokenizer, *, seed: str, size: int, share: float, parse: bool | None = None
+) -> Encoder:
+    """An encoder for a shard of about `size` bytes, which is at most `share` of the build's input.
+
+    `parse` overrides the recipe's --special-tokens.
+    """
+    from tokenmill.engine.tokenizers.encoding import ShardEncoder
+
+    if parse is None:
+        parse = job.recipe.special_tokens == "parse"
+    return ShardEncoder(tokenizer, parse=parse, seed=seed, size=size, share=share)
 
 
 def decode_pieces(folder: Path, ids: Array) -> list[str]:
     """The text of each id, for display. `folder` is a `Tokenizer.folder` or a copy of one."""
-    raise NotImplementedError
+    from tokenmill.engine.tokenizers.card import Card
+    from tokenmill.engine.tokenizers.references import load_reference
+
+    return load_reference(folder, Card.read(folder), parse=True).pieces(ids.tolist())

@@ -1,0 +1,45 @@
+"""The file in a tokenizer's folder that says how to load it, and which ids are special."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tokenmill.engine.errors import TokenmillError
+
+CARD = "tokenmill.json"
+CARD_VERSION = 1
+ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+
+Kind = Literal["backend", "json", "slow", "sentencepiece", "bytes"]
+
+
+class Card(msgspec.Struct, kw_only=True, frozen=True, eq=False):
+    version: int = CARD_VERSION
+    kind: Kind
+    """backend: what AutoTokenizer built, as tokenizer.json. json: a tokenizer.json as `tokenizers` reads it.
+    slow: one that only transformers can run."""
+    vocab_size: int
+    highest_id: int
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+    controls: dict[str, int] = {}
+    """The special tokens."""
+    roles: dict[str, int] = {}
+    remote_code: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        try:
+            card = msgspec.json.decode((folder / CARD).read_bytes(), type=cls)
+        except (FileNotFoundError, msgspec.DecodeError):
+            card = None
+        if card is None or card.version != CARD_VERSION:
+            raise TokenmillError(f"{folder / CARD} is missing, damaged or from another version. Build again.")
+        return card
+
+    def write(self, folder: Path) -> None:
+        (folder / CARD).write_bytes(
+            msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n"
+        )

@@ -1,0 +1,113 @@
+"""What a tokenizer's name stands for, and the key under which its folder is kept."""
+
+import functools
+from importlib.metadata import version
+from pathlib import Path
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import checksum_range, key_of
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, Card
+from tokenmill.engine.tokenizers.loading import files
+from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
+from tokenmill.engine.tokenizers.loading.hub import revision_of
+from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.references.bytes import describe as describe_bytes
+
+LARGEST_FILE = 256 << 20
+# A model's folder also holds weights, and perhaps data, which are too large to read on every build.
+_NOT_TOKENIZER_FILES = {
+    ".safetensors",
+    ".bin",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".h5",
+    ".msgpack",
+    ".onnx",
+    ".gguf",
+    ".ot",
+}
+_NOT_TOKENIZER_FILES |= {".jsonl", ".parquet", ".arrow", ".gz", ".zst", ".idx", ".log"}
+
+# BERT's base and large models share their vocabularies.
+_MEGATRON_NAMES = {
+    "megatron-gpt-345m": "openai-community/gpt2",
+    "megatron-bert-345m-uncased": "google-bert/bert-base-uncased",
+    "megatron-bert-345m-cased": "google-bert/bert-base-cased",
+    "megatron-bert-uncased": "google-bert/bert-base-uncased",
+    "megatron-bert-cased": "google-bert/bert-base-cased",
+}
+
+library_version = functools.cache(version)
+
+
+def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) -> Path:
+    """The tokenizer's folder, made now unless an earlier build made it from the same content."""
+    if name is None or name == "bytes":
+        return shelf.folder(_key("bytes", name), describe_bytes(markers=name is not None).write)
+    path = Path(name).expanduser()
+    trust = recipe.trust_remote_code
+    if path.is_file():
+        return _from_file(path, recipe, shelf, legacy)
+    if path.is_dir():
+        if (path / CARD).is_file():
+            # What an earlier build published.
+            kind = Card.read(path).kind
+            if kind == "bytes":
+                return folder_for("bytes", recipe, shelf, legacy=False)
+            if kind == "sentencepiece":
+                return _from_file(path / "tokenizer.model", recipe, shelf, legacy)
+        found = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
+        found = [file for file in found if file.suffix not in _NOT_TOKENIZER_FILES and file.is_file()]
+        key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
+        return shelf.folder(key, lambda draft: save_auto_tokenizer(str(path.resolve()), draft, trust=trust))
+    if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):
+        raise TokenmillError(f"There is no tokenizer at {name}. Check the path.")
+    if name.startswith("biomegatron"):
+        raise TokenmillError(
+            f"{name} is not on the Hub. Give its vocab.txt, with --lowercase or --no-lowercase."
+        )
+    repository = _MEGATRON_NAMES.get(name, name)
+    revision = revision_of(repository, shelf)
+    return shelf.folder(
+        _key("hub", trust, repository, revision.commit),
+        lambda draft: save_auto_tokenizer(
+            repository, draft, trust=trust, commit=revision.commit, online=revision.online
+        ),
+    )
+
+
+def _from_file(path: Path, recipe: Recipe, shelf: Shelf, legacy: bool) -> Path:
+    if path.stat().st_size > LARGEST_FILE:
+        raise TokenmillError(
+            f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path."
+        )
+    content = checksum_range(path)
+    if recipe.merges:
+        merges = Path(recipe.merges).expanduser()
+        if not merges.is_file():
+            raise TokenmillError(f"There is no file at --merges {recipe.merges}. Check the path.")
+        key = _key("gpt2", content, checksum_range(merges))
+        return shelf.folder(key, lambda draft: files.save_gpt2_vocabulary(path, merges, draft))
+    if (lowercase := recipe.lowercase) is not None:
+        key = _key("bert", content, lowercase)
+        return shelf.folder(key, lambda draft: files.save_bert_vocabulary(path, draft, lowercase=lowercase))
+    if path.suffix.lower() == ".txt":
+        raise TokenmillError(
+            f"{path} does not say whether its text is lower-cased. Add --lowercase or --no-lowercase."
+        )
+    if path.suffix.lower() == ".json":
+        beside = [path.with_name(name) for name in (*files.ROLE_FILES, files.TEMPLATE)]
+        key = _key("json", content, _content([file for file in beside if file.is_file()]))
+        return shelf.folder(key, lambda draft: files.save_json(path, draft))
+    key = _key("sentencepiece", content, legacy)
+    return shelf.folder(key, lambda draft: files.save_sentencepiece(path, draft, legacy=legacy))
+
+
+def _content(paths: list[Path]) -> list[tuple[str, str]]:
+    return sorted((path.name, checksum_range(path)) for path in paths)
+
+
+def _key(*parts: object) -> str:
+    return key_of(CARD_VERSION, library_version("transformers"), library_version("tokenizers"), *parts)

@@ -1,0 +1,43 @@
+"""UTF-8 bytes as ids."""
+
+import codecs
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.tokenizers.card import Card
+
+_MARKERS = {"pad": 256, "bos": 257, "eos": 258}
+_NAMES = {f"<{role}>": token for role, token in _MARKERS.items()}
+
+
+def describe(*, markers: bool) -> Card:
+    size = 256 + len(_MARKERS) * markers
+    return Card(kind="bytes", vocab_size=size, highest_id=size - 1, roles=_MARKERS if markers else {})
+
+
+class BytesReference:
+    longest = sys.maxsize
+
+    def encode(self, texts: list[bytes]) -> Ragged:
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return Ragged.from_lengths(np.frombuffer(b"".join(texts), np.uint8).astype(np.uint32), lengths)
+
+    def id_of(self, token: str) -> int | None:
+        return ord(token) if len(token) == 1 and token.isascii() else _NAMES.get(token)
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        names = {token: name for name, token in _NAMES.items()}
+        return join_characters([names[token].encode() if token in names else bytes([token]) for token in ids])
+
+
+def join_characters(pieces: list[bytes]) -> list[str]:
+    """Decode each piece. A character that spans several shows with the last of them."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return [decoder.decode(piece, final=index == len(pieces)) for index, piece in enumerate(pieces, 1)]
+
+
+def load(folder: Path, card: Card, parse: bool) -> BytesReference:
+    return BytesReference()

@@ -1,0 +1,142 @@
+"""The `tokenizers` library. Its interface changes between releases, so every call to it is in this file."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from tokenizers import Tokenizer, models
+from tokenizers.decoders import DecodeStream
+
+from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.tokenizers.card import Card
+
+Spec = dict[str, Any]
+"""The content of a tokenizer.json."""
+
+# Renames a barred piece to something that no text holds. Deleting it would move other ids and the lowest score.
+_BARRED = "f3a91c07d5e2486bb0c4e7129ad86f51"
+
+# Each worker has one core.
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+def spec_of(backend: Any) -> Spec:
+    """A loaded tokenizer's settings, less those that would cut, pad or randomize ids unasked."""
+    spec = msgspec.json.decode(backend.to_str()) | {"truncation": None, "padding": None}
+    if spec["model"].get("dropout"):
+        spec["model"]["dropout"] = None
+    return spec
+
+
+def read_spec(path: Path) -> Spec:
+    """A tokenizer.json as the library understands it, with its defaults filled in and its rounding."""
+    return spec_of(Tokenizer.from_str(path.read_text("utf-8-sig")))
+
+
+def surroundings(spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The ids that a tokenizer puts before and after a text."""
+    text_id = (1 << 32) - 2
+    model = {"type": "WordLevel", "vocab": {"a": text_id}, "unk_token": "a"}
+    ids = _parsed({"model": model, "post_processor": spec["post_processor"]}).encode("a").ids
+    return tuple(ids[: ids.index(text_id)]), tuple(ids[ids.index(text_id) + 1 :])
+
+
+def bare_ids(backend: Any, text: str) -> list[int]:
+    return backend.encode(text, add_special_tokens=False).ids
+
+
+def words(spec: Spec, text: str) -> list[str]:
+    """What a tokenizer's model would be given for a text."""
+    steps = {step: spec.get(step) for step in ("normalizer", "pre_tokenizer")}
+    backend = _parsed(steps | {"model": {"type": "WordLevel", "vocab": {}, "unk_token": ""}})
+    if backend.normalizer is not None:
+        text = backend.normalizer.normalize_str(text)
+    if backend.pre_tokenizer is None:
+        return [text]
+    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
+
+
+def vocabulary(spec: Spec) -> dict[str, int]:
+    vocab = spec["model"]["vocab"]
+    pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
+    return pieces | {added["content"]: added["id"] for added in spec["added_tokens"]}
+
+
+def _parsed(spec: Spec) -> Any:
+    return Tokenizer.from_str(msgspec.json.encode(spec).decode())
+
+
+def _without_specials(spec: Spec) -> Spec:
+    """A tokenizer that gives a special id to no text, except UNK to what it cannot spell."""
+    model = dict(spec["model"])
+    barred = {added["content"] for added in spec["added_tokens"] if added["special"]}
+    # A single character has no other spelling.
+    barred = {piece for piece in barred if len(piece) > 1}
+    if model["type"] == "Unigram":
+        model["vocab"] = [[p + _BARRED, score] if p in barred else [p, score] for p, score in model["vocab"]]
+    else:
+        model["vocab"] = {p + _BARRED if p in barred else p: token for p, token in model["vocab"].items()}
+        if model.get("unk_token") in barred:
+            model["unk_token"] += _BARRED
+    if model["type"] == "BPE":
+        cut = len(model["continuing_subword_prefix"] or "")
+        model["merges"] = [
+            [left, right]
+            for left, right in model["merges"]
+            if left not in barred and right not in barred and left + right[cut:] not in barred
+        ]
+    return spec | {"model": model, "added_tokens": [a for a in spec["added_tokens"] if not a["special"]]}
+
+
+class FastReference:
+    longest = 6 << 20
+
+    def __init__(self, folder: Path, card: Card, parse: bool) -> None:
+        self._path, self._kind, self._parse = folder / "tokenizer.json", card.kind, parse
+
+    def spec(self) -> Spec:
+        """The settings that engines are given. They are large, so they are read anew and not kept."""
+        spec = read_spec(self._path) if self._kind == "json" else msgspec.json.decode(self._path.read_bytes())
+        return spec if self._parse else _without_specials(spec)
+
+    @cached_property
+    def _backend(self) -> Any:
+        spec = self.spec()
+        model = spec["model"]
+        # Loaded around a stand-in model, the added tokens keep their ids whatever the real one holds.
+        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        stand_in = {"type": "WordLevel", "vocab": added, "unk_token": ""}
+        backend = _parsed(spec | {"model": stand_in, "post_processor": None})
+        if model["type"] == "Unigram":
+            # The library's JSON reader can miss a score's last bit, which changes how ties fall.
+            scored = [(piece, float(score)) for piece, score in model.pop("vocab")]
+            backend.model = models.Unigram(scored, model["unk_id"], model["byte_fallback"])
+        else:
+            backend.model = _parsed({"model": model}).model
+        return backend
+
+    def encode(self, texts: list[bytes]) -> Ragged:
+        encodings = self._backend.encode_batch_fast(
+            [text.decode() for text in texts], add_special_tokens=False
+        )
+        return Ragged.from_lists([encoding.ids for encoding in encodings])
+
+    def normalize(self, text: str) -> str:
+        normalizer = self._backend.normalizer
+        return text if normalizer is None else normalizer.normalize_str(text)
+
+    def split(self, normalized: str) -> list[str]:
+        """The words that the model would be given."""
+        return [word for word, _ in self._backend.pre_tokenizer.pre_tokenize_str(normalized)]
+
+    def id_of(self, token: str) -> int | None:
+        return self._backend.token_to_id(token)
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        stream = DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._backend, token) or "" for token in ids]
+
+
+load = FastReference

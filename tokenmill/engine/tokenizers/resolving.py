@@ -1,0 +1,119 @@
+"""From a recipe's options to the tokenizer of each column."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import key_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.contract import REFERENCE, Tokenizer
+from tokenmill.engine.tokenizers.loading.names import folder_for, library_version
+from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.references import load_reference
+
+_LIBRARIES = {
+    "backend": ["tokenizers"],
+    "json": ["tokenizers"],
+    "slow": ["transformers", "tokenizers", "sentencepiece"],
+    "sentencepiece": ["sentencepiece"],
+    "bytes": [],
+}
+_LIKELY_EOS = re.compile(r"eos|end|</s>|sep", re.IGNORECASE)
+
+
+class _Side(NamedTuple):
+    name: str | None
+    legacy: bool
+    dropout: float
+    right_to_left: bool
+
+
+def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
+    recipe = job.recipe
+    if recipe.tokenizer is None and recipe.format != "sentences":
+        raise TokenmillError("Name a tokenizer with --tokenizer, such as openai-community/gpt2.")
+    source = _Side(recipe.tokenizer, recipe.sentencepiece_legacy, recipe.bpe_dropout, recipe.right_to_left)
+    sides = [source] * len(recipe.columns)
+    if recipe.paired:
+        legacy = recipe.target_sentencepiece_legacy
+        sides[1] = _Side(
+            recipe.target_tokenizer or source.name,
+            source.legacy if legacy is None else legacy,
+            recipe.target_bpe_dropout,
+            recipe.target_right_to_left,
+        )
+    resolved = {
+        side: _resolve(side, recipe, Shelf.in_cache(job.folders.cache)) for side in dict.fromkeys(sides)
+    }
+    return tuple(resolved[side] for side in sides)
+
+
+def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
+    name = side.name or "UTF-8"
+    folder = folder_for(side.name, recipe, shelf, legacy=side.legacy)
+    card = Card.read(folder)
+    roles = card.roles
+    eos = _chosen("--eos-token", recipe.eos_token, folder, card, roles.get("eos", roles.get("sep")))
+    if eos is None and recipe.eos and side.name:
+        likely = [control for control in card.controls if _LIKELY_EOS.search(control)][:3]
+        hint = f" (it has {', '.join(map(repr, likely))})" if likely else ""
+        raise TokenmillError(
+            f"The tokenizer {name} names no EOS or SEP to end documents with. "
+            f"Name one with --eos-token{hint}, or add --no-eos."
+        )
+    prefix, suffix = (card.prefix, card.suffix) if recipe.add_special_tokens else ((), ())
+    bos = roles.get("bos", roles.get("cls"))
+    if not prefix and (recipe.format == "nemo-tar" if recipe.bos is None else recipe.bos):
+        if bos is None:
+            raise TokenmillError(
+                f"The tokenizer {name} names no BOS or CLS to begin documents with. Add --no-bos"
+                + (", or --sentencepiece-legacy to append one." if card.kind == "sentencepiece" else ".")
+            )
+        prefix = (bos,)
+    fingerprint = key_of(folder.name, [library_version(library) for library in _LIBRARIES[card.kind]])
+    engine, notes = REFERENCE, ()
+    return Tokenizer(
+        name=name,
+        folder=str(folder),
+        fingerprint=fingerprint,
+        engine=engine,
+        vocab_size=card.vocab_size,
+        highest_id=card.highest_id,
+        prefix=prefix,
+        suffix=suffix,
+        special_ids=tuple(sorted({*card.controls.values(), *roles.values()})),
+        bos=roles.get("bos"),
+        eos=eos,
+        pad=_chosen("--pad-token", recipe.pad_token, folder, card, roles.get("pad", eos)),
+        unk=roles.get("unk"),
+        cls=roles.get("cls"),
+        sep=roles.get("sep"),
+        mask=roles.get("mask"),
+        notes=(*card.notes, *notes),
+        dropout=side.dropout,
+        dropout_seed=recipe.dropout_seed if side.dropout else 0,
+        right_to_left=side.right_to_left,
+    )
+
+
+def _chosen(option: str, token: str | None, folder: Path, card: Card, default: int | None) -> int | None:
+    """The id of the token that an option names."""
+    if token is None:
+        return default
+    if token in card.controls:
+        return card.controls[token]
+    reference = load_reference(folder, card, parse=True)
+    found = reference.id_of(token)
+    if found is None:
+        # A byte-level vocabulary spells a newline, say, as another character.
+        ids = reference.encode([token.encode(errors="replace")]).values.tolist()
+        found = ids[0] if len(ids) == 1 and reference.pieces(ids) == [token] else None
+    if found is None or found > card.highest_id:
+        hint = f", such as {', '.join(map(repr, list(card.controls)[:5]))}" if card.controls else ""
+        raise TokenmillError(
+            f"{option} {token!r} is not one token of this tokenizer. Name one that is{hint}."
+        )
+    return found
