@@ -1,5 +1,9 @@
 """The small record that work hands back to its task."""
 
+import time
+from collections.abc import Callable
+from typing import Any
+
 from msgspec import Struct
 
 
@@ -16,3 +20,9 @@ class Outcome(Struct, kw_only=True):
     tokens: int = 0
     size: int = 0
     """Bytes handled. These three feed the throughput figures."""
+
+
+def timed(work: Callable[..., Outcome], *arguments: Any) -> tuple[Outcome, float]:
+    """Run work and time it, in the worker, so that waiting for one does not count."""
+    began = time.perf_counter()
+    return work(*arguments), time.perf_counter() - began

@@ -47,3 +47,11 @@ class Recipe(RunOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOp
     def settings(self, *groups: type[Options]) -> dict[str, Any]:
         """The values of whole groups of options, for cache keys."""
         return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
+
+    def public(self) -> Self:
+        """A copy that is safe to show and to store: without the credentials in its URLs."""
+        return self.model_copy(update=self.without_credentials())
+
+    def data_settings(self) -> dict[str, Any]:
+        """The public options that decide the data: not where it goes, nor how the work is run."""
+        return self.public().model_dump(mode="json", exclude={"out", *RunOptions.model_fields})

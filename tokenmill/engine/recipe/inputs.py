@@ -34,7 +34,15 @@ class InputOptions(Options):
     """The other side of a parallel corpus: a line-aligned file, or a field of the same record."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """Stop at a record that cannot be read, or list it in rejects.jsonl and go on."""
+    keep_blank: Literal["none", "whitespace", "all"] = "none"
+    """Blank texts are dropped and counted, unless this keeps those that hold whitespace, or all."""
+    truncate_chars: int | None = Field(None, ge=1)
+    """Cut every text to this many characters, and count what is lost."""
 
     @property
     def paired(self) -> bool:
         return self.target is not None
+
+    def without_credentials(self) -> dict[str, Any]:
+        """The options that may hold a URL, with its credentials removed."""
+        return {}

@@ -22,6 +22,8 @@ class OutputOptions(Options):
     """Files per split. By default one for megatron and nanogpt, and otherwise about 1 GB each."""
     name: str = Field("data", pattern=r"^[^/\\\x00]+$")
     """The start of the data files' names."""
+    flat: bool = False
+    """Put the data files in the output folder itself, not in a folder per split."""
 
     @property
     def packing(self) -> str:

@@ -1,0 +1,89 @@
+"""Merge: join the parts into files, and commit them."""
+
+from tokenmill.engine.errors import StartOver
+from tokenmill.engine.files import key_of, write_atomically
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.intake import Intake
+from tokenmill.engine.output import commit
+from tokenmill.engine.output.manifest import MANIFEST, Manifest, encode_json, make_manifest, read_manifest
+from tokenmill.engine.output.merge import Merged, SetRecord, lay_out, place, share_out
+from tokenmill.engine.output.previous import RUN, Built, Owned
+from tokenmill.engine.output.staging import from_home, stage_bytes
+from tokenmill.engine.output.support import Staged, stage_support
+from tokenmill.tasks import report
+from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.step import Call, Step
+from tokenmill.tasks.write import Parts
+
+MERGE = Step("merge", place, Merged, per_folder=True)
+SUPPORT = Step("merge", stage_support, Staged, per_folder=True)
+
+
+def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
+    job, folders = conductor.job, conductor.job.folders
+    format = format_of(job)
+    support = SUPPORT.start(conductor, Call("tokenizer and rejects", (intake.rejecting,)))
+    sets = sorted(parts.kept + _join(conductor, parts), key=lambda each: each.files)
+    conductor.ledger.update(intake.ledger)
+    for each in sets:
+        conductor.ledger.update(each.ledger)
+
+    fingerprint = key_of([record.blocks for each in sets for record in each.records[:-1]])
+    extras = format.extras({each.files: each.counts for each in sets}, fingerprint)
+    extra_records = [stage_bytes(folders, from_home(folders, path), data) for path, data in extras.items()]
+    support_records = support.result().records
+    manifest = make_manifest(job, intake, conductor.ledger, sets, extra_records, support_records)
+
+    records = [record for each in sets for record in each.records] + extra_records + support_records
+    built = Built(
+        name=job.recipe.name,
+        files={record.path: Owned.of(record) for record in records} | {RUN: Owned(None), MANIFEST: Owned(None)},
+        key=intake.key,
+        sets={parts.keys[each.files]: each for each in sets},
+        tasks={stage: figures.computed + figures.cached for stage, figures in conductor.stages.items()},
+    )
+    derived = {file["path"]: format.derived_from(folders.home / file["path"]) for file in manifest["files"]}
+    journal = commit.prepare(conductor.session.previous, built, derived)
+    conductor.notes += [
+        f"The data changed, so the trainer's stale {old} was renamed to {new}."
+        for old, new in journal.set_aside.items()
+    ]
+    run = report.describe_run(conductor, intake, manifest)
+    stage_bytes(folders, RUN, encode_json(run))
+    stage_bytes(folders, MANIFEST, encode_json(manifest))
+    commit.commit(folders, journal)
+    report.publish(conductor, manifest, run)
+    return manifest
+
+
+def _join(conductor: Conductor, parts: Parts) -> list[SetRecord]:
+    sets, placements = lay_out(conductor.job, parts.written)
+    records = {record.path: record for each in sets for record in each.records}
+    damaged = set()
+    for group, merged in MERGE.map(
+        conductor,
+        share_out(placements),
+        lambda group: Call(f"{group[0].path} from byte {group[0].offset}", (group,)),
+    ):
+        for placement, checksum in zip(group, merged.checksums, strict=True):
+            if checksum is None:
+                damaged.add(placement.path)
+            elif placement.size:
+                records[placement.path].blocks.append((placement.size, checksum))
+    if damaged:
+        raise StartOver(f"staged parts of {min(damaged)} were damaged")
+    return sets
+
+
+def keep(conductor: Conductor, intake: Intake) -> Manifest:
+    """Finish a run that found the folder up to date."""
+    folders = conductor.job.folders
+    for stage, count in conductor.session.previous.built.tasks.items():
+        figures = conductor.stages[stage]
+        figures.cached = max(figures.cached, count - figures.computed)
+    conductor.notes.append("Nothing has changed since the last build, so its files were kept.")
+    manifest = read_manifest(folders.home)
+    run = report.describe_run(conductor, intake, manifest)
+    write_atomically(folders.home / RUN, encode_json(run))
+    report.publish(conductor, manifest, run)
+    return manifest

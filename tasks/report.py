@@ -1,0 +1,100 @@
+"""Tell of a run: in run.json, in Prefect's artifacts and in the terminal."""
+
+import time
+from dataclasses import asdict
+from typing import Any, cast
+from uuid import UUID
+
+from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.runtime import flow_run
+
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.intake import Intake
+from tokenmill.engine.output.manifest import FORMAT_VERSION, Manifest
+from tokenmill.runtime.summary import summary_lines
+from tokenmill.tasks.conductor import Conductor
+
+_SECONDS_BETWEEN_UPDATES = 3
+
+
+class ProgressArtifact:
+    """Appears only in a run that lasts long enough to be watched."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._done = max(total, 1), 0
+        self._updated = time.monotonic()
+        self._id: UUID | None = None
+
+    def advance(self, size: int) -> None:
+        self._done += size
+        if time.monotonic() - self._updated >= _SECONDS_BETWEEN_UPDATES:
+            self._updated = time.monotonic()
+            percent = min(100.0, 100 * self._done / self._total)
+            if self._id:
+                update_progress_artifact(self._id, percent)
+            else:
+                self._id = cast(UUID, create_progress_artifact(percent, description="Input tokenized"))
+
+    def finish(self) -> None:
+        if self._id:
+            update_progress_artifact(self._id, 100.0)
+
+
+def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> dict[str, Any]:
+    job, seconds = conductor.job, conductor.seconds
+    paths = {
+        split: [(job.folders.home / path).resolve() for part in described["parts"] for path in part["files"]]
+        for split, described in manifest["splits"].items()
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "flow_run": flow_run.get_id(),
+        "seconds": round(seconds, 3),
+        "workers": conductor.session.workers.count,
+        "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
+        "guards": {"audited": intake.audited, "routed": intake.routed},
+        "stages": {
+            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)}
+            for stage, figures in conductor.stages.items()
+        },
+        "throughput": {
+            "bytes_per_second": round(intake.size / seconds),
+            "documents_per_second": round(manifest["documents"]["read"] / seconds),
+            "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
+        },
+        "notes": [note for listing in intake.listings for note in listing.notes] + conductor.notes,
+        "usage": format_of(job).usage(paths),
+    }
+
+
+def publish(conductor: Conductor, manifest: Manifest, run: dict[str, Any]) -> None:
+    rows = [
+        {"stage": stage, **figures, "MB/s": _rate(figures["bytes"], figures["seconds"])}
+        for stage, figures in run["stages"].items()
+    ]
+    total = {name: sum(row[name] for row in rows) for name in ("computed", "cached")} | {
+        "seconds": run["seconds"],
+        "documents": manifest["documents"]["written"],
+        "tokens": manifest["tokens"]["written"],
+        "bytes": run["stages"]["tokenize"]["bytes"],
+        "MB/s": _rate(run["throughput"]["bytes_per_second"], 1),
+    }
+    create_table_artifact(
+        [*rows, {"stage": "total", **total}],
+        "tokenmill-stages",
+        "Tasks, documents, tokens and throughput by stage",
+    )
+    create_table_artifact(_ledger_rows(manifest), "tokenmill-ledger", "Where every document and token went")
+    conductor.session.reporter.finish(summary_lines(manifest, run, conductor.job.folders))
+
+
+def _rate(size: float, seconds: float) -> float | None:
+    return round(size / seconds / 1e6, 1) if size and seconds else None
+
+
+def _ledger_rows(manifest: Manifest) -> list[dict[str, Any]]:
+    documents, tokens = manifest["documents"], manifest["tokens"]
+    rows = [(name, documents[name], tokens[name]) for name in ("read", "added", "repeated", "written")]
+    for reason in documents["dropped"] | tokens["dropped"]:
+        rows.append((f"dropped: {reason}", documents["dropped"].get(reason, 0), tokens["dropped"].get(reason, 0)))
+    return [dict(zip(("entry", "documents", "tokens"), row, strict=True)) for row in rows]

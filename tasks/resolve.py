@@ -1,0 +1,17 @@
+"""Fetch and probe the tokenizers, once a build. Counts as part of the download stage."""
+
+from dataclasses import replace
+
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.warmup import Resolved, resolve_tokenizers
+from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.step import Call, Step
+
+RESOLVE = Step("download", resolve_tokenizers, Resolved)
+
+
+def resolve(conductor: Conductor) -> None:
+    tokenizers = RESOLVE.run(conductor, Call("tokenizer", ())).tokenizers
+    conductor.job = replace(conductor.job, tokenizers=tokenizers)
+    conductor.notes += dict.fromkeys(note for tokenizer in tokenizers for note in tokenizer.notes)
+    format_of(conductor.job)  # Refuses ids that the format cannot hold, before any work.

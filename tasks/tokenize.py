@@ -1,0 +1,37 @@
+"""Tokenize: one task for each shard."""
+
+from collections.abc import Iterable, Iterator
+
+from tokenmill.engine import sources
+from tokenmill.engine.intake import Intake
+from tokenmill.engine.order.runs import Run
+from tokenmill.engine.sources import Shard
+from tokenmill.engine.tokenize import Stored, settings_key, tokenize_shard
+from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.report import ProgressArtifact
+from tokenmill.tasks.step import Call, Step
+
+TOKENIZE = Step("tokenize", tokenize_shard, Stored)
+
+
+def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> Iterator[Run]:
+    job, reporter = conductor.job, conductor.session.reporter
+    settings = settings_key(job)
+    total = sum(file.size for listing in intake.listings for file in listing.files)
+
+    def describe(shard: Shard) -> Call:
+        def after() -> None:
+            sources.release(job, shard)
+            reporter.advance(shard.progress)
+
+        share = min(1.0, max(shard.size, shard.progress) / max(total, 1))
+        return Call(shard.label, (shard, share), (shard.identity, settings, job.recipe.on_bad_record), after)
+
+    reporter.begin("Tokenizing", total)
+    progress = ProgressArtifact(total)
+    for shard, stored in TOKENIZE.map(conductor, shards, describe):
+        progress.advance(shard.progress)
+        yield intake.add(shard, stored)
+    progress.finish()
+    intake.check_control_strings()
+    reporter.begin("Writing")

@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import urllib.request
+from contextlib import nullcontext, suppress
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import free_port, wait_until
+
+# Prefect reads its settings at import, so they are in place before any test module loads.
+_HOME = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
+_SERVER_URL = os.environ.get("TOKENMILL_TEST_SERVER") or f"http://127.0.0.1:{free_port()}/api"
+os.environ.pop("TOKENMILL_CACHE", None)
+os.environ.update(
+    PREFECT_HOME=_HOME.name,
+    PREFECT_API_URL=_SERVER_URL,
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test-key",
+    AWS_SECRET_ACCESS_KEY="test-secret",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def _server_is_up():
+    with suppress(OSError), urllib.request.urlopen(f"{_SERVER_URL}/health"):
+        return True
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    """A real Prefect server that the tests share: their own, or the one at $TOKENMILL_TEST_SERVER."""
+    if _server_is_up():
+        yield _SERVER_URL
+        return
+    port = _SERVER_URL.rpartition(":")[2].removesuffix("/api")
+    command = ["-m", "uvicorn", "--factory", "prefect.server.api.server:create_app", "--host", "127.0.0.1"]
+    environment = os.environ | {
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.2",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
+    }
+    with subprocess.Popen(
+        [sys.executable, *command, "--port", port, "--log-level", "error"], env=environment
+    ) as server:
+        try:
+            wait_until(_server_is_up)
+            yield _SERVER_URL
+        finally:
+            server.kill()
+
+
+class InlineWorkers:
+    """Does a worker's part in the test's own process, which saves starting processes and lets tests patch it."""
+
+    _computing = threading.Lock()
+
+    def __init__(self, count):
+        self.count = count or 2
+
+    def run(self, lane, work, *arguments):
+        with self._computing if lane == "compute" else nullcontext():
+            return work(*arguments)
+
+    def warm(self, work, *arguments):
+        pass
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def mill(prefect_url, tmp_path, monkeypatch):
+    """Run the real flow quickly: `mill(sources, **options)` builds into tmp_path/"out" and returns the manifest."""
+    from tokenmill import Recipe, build
+
+    monkeypatch.setattr("tokenmill.runtime.session.LocalWorkers", InlineWorkers)
+
+    def run(sources, **options):
+        return build(Recipe(sources=sources, **{"tokenizer": "bytes", "out": tmp_path / "out", **options}))
+
+    return run
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    """Make a few hundred documents span many windows."""
+    monkeypatch.setattr("tokenmill.engine.order.windows.WINDOW_WEIGHT", 30_000)

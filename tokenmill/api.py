@@ -1,0 +1,19 @@
+"""Run a recipe from Python."""
+
+from tokenmill.engine.output.manifest import Manifest
+from tokenmill.engine.recipe import Recipe
+from tokenmill.runtime.server import prefect_server
+from tokenmill.runtime.session import open_session
+from tokenmill.runtime.terminal import Reporter, terminal_reporter
+
+
+def build(recipe: Recipe, *, progress: bool = False) -> Manifest:
+    """Build a recipe's output folder, or bring it up to date, and return its manifest.
+
+    With `progress`, show what the command shows. Raises TokenmillError for anything that the caller must fix.
+    """
+    with prefect_server(), open_session(recipe, terminal_reporter() if progress else Reporter()):
+        # Imported only now, while the server and the workers start.
+        from tokenmill.flows.build import build_flow
+
+        return build_flow(recipe.public())

@@ -1,0 +1,86 @@
+"""Command-line options made from the recipe's fields."""
+
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import click
+from pydantic import ByteSize
+from pydantic.fields import FieldInfo
+
+from tokenmill.engine.recipe import GROUPS, Recipe
+from tokenmill.engine.recipe.base import Options
+from tokenmill.engine.recipe.loading import flag, make_recipe, read_recipe_file
+
+_METAVARS = {int: "N", float: "X", ByteSize: "SIZE"}
+
+
+def plain_type(annotation: Any) -> Any:
+    """A field's type without `Annotated` and `| None`."""
+    while get_origin(annotation) in (Annotated, Union, types.UnionType):
+        annotation = get_args(annotation)[0]
+    return annotation
+
+
+def help_text(field: FieldInfo) -> str:
+    return " ".join((field.description or "").split())
+
+
+def _option(name: str, field: FieldInfo) -> click.Option:
+    """Values stay text, and unset ones None: the recipe converts and checks them, and knows the defaults."""
+    kind = plain_type(field.annotation)
+    text = help_text(field)
+    if kind is bool:
+        negative = f"/--no-{flag(name)[2:]}"
+        return click.Option(
+            [flag(name) + negative], default=None, help=text + ("  [default: on]" * bool(field.default))
+        )
+    if not field.is_required() and field.default not in (None, []):
+        text += f"  [default: {', '.join(field.default) if isinstance(field.default, list) else field.default}]"
+    metavar = f"[{'|'.join(map(str, get_args(kind)))}]" if get_origin(kind) is Literal else _METAVARS.get(kind)
+    return click.Option([flag(name)], multiple=get_origin(kind) is list, metavar=metavar, help=text)
+
+
+class RecipeCommand(click.Command):
+    """A command that takes sources and groups of options, and lists the options group by group."""
+
+    def __init__(self, *arguments: Any, groups: tuple[type[Options], ...] = GROUPS, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        recipe_help = "A TOML or YAML file of these options, which those on the command line override."
+        self.params += [
+            click.Argument(["sources"], nargs=-1, metavar="SOURCE..."),
+            click.Option(["--recipe"], type=click.Path(path_type=Path), metavar="FILE", help=recipe_help),
+        ]
+        self._headings: dict[str, str] = {}
+        for group in groups:
+            for name, field in group.model_fields.items():
+                if name != "sources":
+                    self.params.append(_option(name, field))
+                    self._headings[name] = group.__doc__ or ""
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, records in self._sections(context):
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
+    def _sections(self, context: click.Context) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(context):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
+                sections.setdefault(self._headings.get(parameter.name or "", "Options"), []).append(record)
+        yield from sections.items()
+
+
+def recipe_command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click.Command]:
+    return click.command(name, cls=RecipeCommand, **settings)
+
+
+def given_values(options: dict[str, Any]) -> dict[str, Any]:
+    """What the user set: the recipe file's values, overridden by the command line's."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    return (read_recipe_file(given.pop("recipe")) if "recipe" in given else {}) | given
+
+
+def recipe_from(options: dict[str, Any]) -> Recipe:
+    return make_recipe(given_values(options))

@@ -1,0 +1,1 @@
+"""Drop-in replacements for the scripts that tokenmill replaces."""

@@ -1,0 +1,79 @@
+"""Adds up the tokenized shards, in order, as the flow sees them go by."""
+
+import os
+from dataclasses import dataclass
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import key_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.ledger import Ledger
+from tokenmill.engine.order.runs import Run, Stream
+from tokenmill.engine.output.cuts import output_key
+from tokenmill.engine.output.support import Rejecting
+from tokenmill.engine.sources import Listing, Shard
+from tokenmill.engine.tokenize import Stored, settings_key
+
+
+@dataclass
+class _SourceSums:
+    documents: int = 0
+    plain: int = 0
+    weighted: int = 0
+
+
+class Intake:
+    def __init__(self, job: Job, listings: list[Listing]) -> None:
+        self.job, self.listings = job, listings
+        files = [[(file.name, file.stamp, file.split) for file in listing.files] for listing in listings]
+        layout = os.path.relpath(job.folders.out, job.folders.home)
+        self.key = key_of(job.recipe.data_settings(), settings_key(job), output_key(job), layout, files)
+        """The same key means the same build, and takes no reading to find."""
+        self.ledger = Ledger()
+        self.rejecting: list[Rejecting] = []
+        self.entries: list[str] = []
+        self.size = self.audited = self.routed = 0
+        self._sums = [_SourceSums() for _ in listings]
+        self._file = (-1, -1)
+        self._lines_before = 0
+
+    def add(self, shard: Shard, stored: Stored) -> Run:
+        if self._file != (shard.source, shard.first_file):
+            self._file, self._lines_before = (shard.source, shard.first_file), 0
+        run = Run(
+            entry=stored.key,
+            base=(*self._file, self._lines_before),
+            stream=Stream(shard.split or "train"),
+            documents=stored.documents,
+            tokens=stored.tokens,
+        )
+        self._lines_before += stored.last_line
+        self.ledger.add(shard.source, stored.counts)
+        self.entries.append(stored.key)
+        self.size += stored.size
+        self.audited += stored.audited
+        self.routed += stored.routed
+        if stored.last_rejected_file is not None:
+            files = self.listings[shard.source].files[shard.first_file :][: stored.last_rejected_file + 1]
+            self.rejecting.append(Rejecting(run, [file.name for file in files]))
+
+        sums = self._sums[shard.source]
+        sums.weighted += stored.hash_sums[1] + sums.documents * stored.hash_sums[0]
+        sums.plain += stored.hash_sums[0]
+        sums.documents += stored.documents
+        return run
+
+    def fingerprint(self, source: int) -> str:
+        """Of a source's texts and their order, however it was sharded, named or compressed."""
+        sums = self._sums[source]
+        return key_of(sums.documents, sums.plain % 2**64, sums.weighted % 2**64)
+
+    def check_control_strings(self) -> None:
+        recipe = self.job.recipe
+        holding = self.ledger.report()["documents"].get("with_control_strings", 0)
+        total = sum(sums.documents for sums in self._sums)
+        if recipe.special_tokens is None and not recipe.chat and 2 * holding > total:
+            raise TokenmillError(
+                f"{holding:,} of {total:,} documents hold one of the tokenizer's control strings, as rendered chat "
+                "text does. Pass --special-tokens parse to turn them into their ids, or --special-tokens text to "
+                "keep them as text."
+            )

@@ -1,0 +1,133 @@
+"""manifest.json: what a finished folder holds, and how it was made. It never says when, or how fast."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenmill import __version__
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.intake import Intake
+from tokenmill.engine.job import Job
+from tokenmill.engine.ledger import Ledger, describe_drops, imbalances
+from tokenmill.engine.order.runs import SPLITS
+from tokenmill.engine.output.merge import SetRecord
+from tokenmill.engine.output.staging import FileRecord
+from tokenmill.engine.output.support import tokenizer_folders
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+Manifest = dict[str, Any]
+
+_TOKENIZER_FACTS = (
+    *("name", "fingerprint", "vocab_size", "highest_id", "prefix", "suffix", "special_ids"),
+    *("bos", "eos", "pad", "unk", "cls", "sep", "mask"),
+)
+
+
+def make_manifest(
+    job: Job,
+    intake: Intake,
+    ledger: Ledger,
+    sets: list[SetRecord],
+    extras: list[FileRecord],
+    support: list[FileRecord],
+) -> Manifest:
+    splits = {split: [each for each in sets if each.files.stream.split == split] for split in SPLITS}
+    manifest = {
+        "tokenmill": __version__,
+        "format_version": FORMAT_VERSION,
+        "recipe": job.recipe.data_settings(),
+        "format": {"name": job.recipe.format, "packing": job.recipe.packing, **format_of(job).details()},
+        **ledger.report(),
+        "splits": {split: _describe_split(members) for split, members in splits.items() if members},
+        "tokenizers": _describe_tokenizers(job),
+        "inputs": [
+            {
+                "source": source["path"],
+                "fingerprint": intake.fingerprint(number),
+                **listing.details,
+                **ledger.report(number),
+                "files": [{"name": file.name, "size": file.size} for file in listing.files],
+            }
+            for number, (source, listing) in enumerate(
+                zip(job.recipe.data_settings()["sources"], intake.listings, strict=True)
+            )
+        ],
+        "checksum": "xxh3_128",
+        "files": [record for each in sets for record in each.records[:-1]] + extras,
+        "support_files": [each.records[-1] for each in sets] + support,
+    }
+    _check(job, manifest)
+    return msgspec.json.decode(msgspec.json.encode(manifest))
+
+
+def _describe_split(sets: list[SetRecord]) -> dict[str, Any]:
+    totals = Counter[str]()
+    for each in sets:
+        totals.update(each.counts)
+    return {name: totals[name] for name in ("documents", "tokens", "rows")} | {
+        "parts": [
+            {
+                "group": each.files.stream.group,
+                "files": [record.path for record in each.records[:-1]],
+                "trace": each.records[-1].path,
+                "counts": dict(sorted(each.counts.items())),
+            }
+            for each in sets
+        ]
+    }
+
+
+def _describe_tokenizers(job: Job) -> list[dict[str, Any]]:
+    """One for each column. The engine is left out, since it does not change the data."""
+    folders = tokenizer_folders(job)
+    described = []
+    for column, tokenizer in zip(job.recipe.columns, job.tokenizers, strict=True):
+        facts = {name: getattr(tokenizer, name) for name in _TOKENIZER_FACTS}
+        described.append({"column": column, "folder": folders[tokenizer.fingerprint], **facts})
+    return described
+
+
+def _check(job: Job, manifest: Manifest) -> None:
+    if problems := [problem for report in (manifest, *manifest["inputs"]) for problem in imbalances(report)]:
+        raise AssertionError(f"The ledger does not balance, so nothing was committed: {problems[0]}")
+    for source in manifest["inputs"]:
+        if not source["documents"]["written"]:
+            drops = describe_drops(source)
+            cause = f"all were dropped ({drops})" if drops else "it is empty"
+            raise TokenmillError(f"No documents are left of {source['source']}: {cause}. Fix it, or leave it out.")
+    for split in SPLITS:
+        if (split == "train" or getattr(job.recipe, split)) and not manifest["splits"].get(split, {}).get("rows"):
+            if split == "train" and not (job.recipe.validation or job.recipe.test):
+                continue  # Only held-out splits of a source were asked for.
+            remedy = "Lower --validation or --test" if split == "train" else f"Raise --{split}"
+            raise TokenmillError(
+                f"The {split} split would be empty: none of the {manifest['documents']['written']:,} documents "
+                f"fell into it. {remedy}, or add data."
+            )
+
+
+def encode_json(content: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        raise TokenmillError(f"{folder} holds no finished build: it has no {MANIFEST}.") from None
+    except ValueError as error:
+        raise TokenmillError(f"{path} is damaged ({error}). Run the build again.") from None
+    if not {"tokenmill", "format_version"} <= manifest.keys():
+        raise TokenmillError(f"{path} was not written by tokenmill.")
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise UnknownVersion(f"{path} has format version {manifest['format_version']}. Upgrade tokenmill.")
+    return manifest
+
+
+class UnknownVersion(TokenmillError):
+    pass

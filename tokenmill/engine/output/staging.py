@@ -1,0 +1,54 @@
+"""Files in the making. Each is known by its final path from the manifest's folder."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from tokenmill.engine.files import checksum, key_of, write_atomically
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import FileSet, Layout
+from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.output import trace
+
+
+class FileRecord(Struct):
+    """A file as the manifest lists it."""
+
+    path: str
+    size: int
+    blocks: list[tuple[int, str]]
+    """The size and XXH3-128 of consecutive stretches."""
+
+
+def staged_path(folders: Folders, path: str) -> Path:
+    return folders.staging / "files" / key_of(path)
+
+
+def from_home(folders: Folders, path_in_out: str) -> str:
+    return os.path.relpath(folders.out / path_in_out, folders.home)
+
+
+def full_layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
+    """A set's data files and, last, its trace."""
+    layout = format_of(job).layout(files, counts) | trace.layout(job, files, counts)
+    return {from_home(job.folders, path): items for path, items in layout.items()}
+
+
+def open_in_place(path: Path) -> int:
+    """Open a staged file that other workers may be writing elsewhere in."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+
+
+def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(descriptor, view, offset)
+        view, offset = view[written:], offset + written
+
+
+def stage_bytes(folders: Folders, path: str, data: bytes) -> FileRecord:
+    write_atomically(staged_path(folders, path), data, durable=True)
+    return FileRecord(path, len(data), [(len(data), checksum(data))])

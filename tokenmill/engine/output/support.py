@@ -1,0 +1,55 @@
+"""The files that go beside the data: the tokenizer and the rejected records."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from tokenmill.engine import store
+from tokenmill.engine.files import atomic_file, checksum_range
+from tokenmill.engine.job import Job
+from tokenmill.engine.order.runs import Run
+from tokenmill.engine.outcome import Outcome
+from tokenmill.engine.output.staging import FileRecord, stage_bytes, staged_path
+from tokenmill.engine.tokenize import rejects_in
+
+REJECTS = "rejects.jsonl"
+
+
+class Rejecting(Struct):
+    """A shard with bad records."""
+
+    run: Run
+    names: list[str]
+    """Of its files."""
+
+
+class Staged(Outcome):
+    records: list[FileRecord]
+
+
+def tokenizer_folders(job: Job) -> dict[str, str]:
+    """Each distinct tokenizer's name in the output folder, by its fingerprint."""
+    fingerprints = dict.fromkeys(tokenizer.fingerprint for tokenizer in job.tokenizers)
+    return dict(zip(fingerprints, ["tokenizer", "target_tokenizer"], strict=False))
+
+
+def stage_support(job: Job, rejecting: list[Rejecting]) -> Staged:
+    records = [_stage_rejects(job, rejecting)]
+    folders = {tokenizer.fingerprint: Path(tokenizer.folder) for tokenizer in job.tokenizers}
+    for fingerprint, name in tokenizer_folders(job).items():
+        folder = folders[fingerprint]
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            records.append(stage_bytes(job.folders, f"{name}/{path.relative_to(folder)}", path.read_bytes()))
+    return Staged(records=records, size=sum(record.size for record in records))
+
+
+def _stage_rejects(job: Job, rejecting: list[Rejecting]) -> FileRecord:
+    path = staged_path(job.folders, REJECTS)
+    with atomic_file(path, durable=True) as file:
+        for shard in rejecting:
+            for reject in rejects_in(store.Entry(job, shard.run.entry)):
+                place = {"file": shard.names[reject.file], "line": shard.run.base[2] + reject.line}
+                file.write(msgspec.json.encode(place | {"reason": reject.problem, "record": reject.excerpt}) + b"\n")
+    size = path.stat().st_size
+    return FileRecord(REJECTS, size, [(size, checksum_range(path))])

@@ -1,0 +1,26 @@
+"""Ways to turn documents into rows. Each is a module, found by `Recipe.packing`."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from tokenmill.engine.job import Job
+from tokenmill.engine.order.windows import OpenWindow, Window
+from tokenmill.engine.packing.rows import Rows
+
+
+class Packing(Protocol):
+    def plan(self, job: Job, window: OpenWindow) -> Rows:
+        """Plan a window's rows from lengths alone. The same window must always give the same plan."""
+
+
+def packing_of(job: Job) -> Packing:
+    return cast(Packing, import_module(f"{__name__}.{job.recipe.packing.replace('-', '_')}"))
+
+
+def lead_in(job: Job) -> int:
+    """How many tokens before its own a window must see: for rows that cross its border."""
+    return job.recipe.seq_len or 0 if job.recipe.packing == "concat" else 0
+
+
+def plan_rows(job: Job, window: Window) -> Rows:
+    return packing_of(job).plan(job, OpenWindow(job, window))

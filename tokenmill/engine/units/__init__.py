@@ -1,0 +1,52 @@
+"""Ways to turn a column's values into stored units. Each is a module, found by `Recipe.units`."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+import numpy as np
+import xxhash
+
+from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.job import Job
+from tokenmill.engine.tokenizers import Encoder, Tokenizer
+
+
+@dataclass
+class Units:
+    """One column of a batch of records, encoded."""
+
+    ids: Ragged
+    """Every record's units, in order."""
+    counts: Array
+    """Per record: how many units. One with none is dropped as empty."""
+    hashes: Array
+    """Per record: `hash_texts` of what it says."""
+    has_control: Array
+    """Per record: whether it holds a control string."""
+    added: Array | None = None
+    """Per record: how many of its tokens are not the tokenizer's."""
+    mask: Array | None = None
+    """Per token: 1 where the model should learn from it."""
+    bad: dict[int, str] = field(default_factory=dict)
+    """What is wrong with each bad record."""
+    dropped: dict[str, Array] = field(default_factory=dict)
+    """By reason: which records to drop. A record may be marked for one reason only."""
+    tallies: dict[str, int] = field(default_factory=dict)
+    """Further counts for the ledger, by dotted name."""
+
+
+class UnitKind(Protocol):
+    def settings(self, job: Job) -> object:
+        """All that changes the units, besides the text and `Tokenizer.identity`."""
+
+    def encode(self, job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[Any]) -> Units:
+        """Encode texts, in which a blank that is not kept is "", or else whole chat records."""
+
+
+def unit_kind(job: Job) -> UnitKind:
+    return cast(UnitKind, import_module(f"{__name__}.{job.recipe.units}"))
+
+
+def hash_texts(texts: list[bytes]) -> Array:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), "<u8").reshape(-1, 2)

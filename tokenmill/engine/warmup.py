@@ -1,0 +1,23 @@
+"""Getting the tokenizers ready, which workers start on while Prefect is still starting."""
+
+import numpy as np
+
+from tokenmill.engine import tokenizers
+from tokenmill.engine.arrays import gather
+from tokenmill.engine.job import Job
+from tokenmill.engine.outcome import Outcome
+
+
+class Resolved(Outcome):
+    tokenizers: tuple[tokenizers.Tokenizer, ...]
+
+
+def resolve_tokenizers(job: Job) -> Resolved:
+    return Resolved(tokenizers=tokenizers.resolve(job))
+
+
+def warm_up(job: Job) -> None:
+    # Numba's first call in a process costs far more than any later one.
+    gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
+    for tokenizer in tokenizers.resolve(job):
+        tokenizers.warm(tokenizer)

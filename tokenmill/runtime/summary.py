@@ -1,0 +1,34 @@
+"""The few lines that end a build."""
+
+from typing import Any
+
+from tokenmill.engine.job import Folders
+from tokenmill.engine.ledger import describe_drops
+from tokenmill.engine.output.manifest import Manifest
+from tokenmill.engine.output.support import REJECTS
+from tokenmill.runtime.terminal import format_size
+
+
+def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:
+    documents, tokens, shards = manifest["documents"], manifest["tokens"], run["stages"]["tokenize"]
+    rate = f" ({format_size(run['throughput']['bytes_per_second'])}/s)" if shards["computed"] else ""
+    facts = {
+        split: f"{counts['documents']:,} documents, {counts['tokens']:,} tokens, {counts['rows']:,} rows"
+        for split, counts in manifest["splits"].items()
+    }
+    facts["dropped"] = describe_drops(manifest) or "nothing"
+    if documents["dropped"].get("bad_record"):
+        facts["dropped"] += f"; see {folders.home / REJECTS}"
+    if padding := tokens.get("padding"):
+        facts["padding"] = f"{padding / (padding + tokens['written']):.2%}"
+    if holding := documents.get("with_control_strings"):
+        fate = "parsed" if manifest["recipe"]["special_tokens"] == "parse" else "kept as text"
+        facts["control"] = f"{holding:,} documents hold a control string, {fate}"
+    facts["shards"] = f"{shards['computed']:,} tokenized, {shards['cached']:,} cached; engine: {run['engine']}"
+    return [
+        f"Built {folders.out} in {run['seconds']:.1f} s{rate}",
+        *(f"  {name:<11}{fact}" for name, fact in facts.items()),
+        *(f"Note: {note}" for note in run["notes"]),
+        "For the trainer:",
+        f"  {run['usage']}",
+    ]
