@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.arrays import Array
+from tokenmill.engine.files import checksum_range, key_of, read_range
 from tokenmill.engine.job import Job
 
 
@@ -44,6 +48,8 @@ class Shard(Struct, kw_only=True):
     """Bytes of input, inflated."""
     progress: int
     """The bytes of the listed files that it accounts for."""
+    path: str
+    start: int
 
 
 class Reject(Struct, array_like=True):
@@ -74,19 +80,37 @@ class Records:
 
 def content_key(job: Job, shard: Shard) -> str:
     """A hash of the shard's bytes and of all settings that change its records; never of its path."""
-    raise NotImplementedError
+    return key_of(checksum_range(shard.path, shard.start, shard.size), job.recipe.field, job.recipe.chat)
 
 
 def read(job: Job, shard: Shard) -> Iterator[Records]:
     """Yield the shard's records. Raises StartOver at the end if its files changed since they were listed."""
-    raise NotImplementedError
+    passed, left = 0, shard.size
+    with Path(shard.path).open("rb") as file:
+        file.seek(shard.start)
+        while left > 0:
+            data = file.read(min(left, 1 << 20))
+            data += b"" if data.endswith(b"\n") else file.readline()
+            left -= len(data)
+            rows, lines, rejects = [], [], []
+            for line in data.removesuffix(b"\n").split(b"\n"):
+                passed += 1
+                try:
+                    if line.strip():
+                        record = msgspec.json.decode(line, type=dict)
+                        rows.append([record] if job.recipe.chat else [record[name] for name in job.recipe.field])
+                        lines.append(passed)
+                except (ValueError, KeyError) as error:
+                    rejects.append(Reject(0, passed, str(error), line[:200].decode(errors="replace")))
+            columns = [[row[at] for row in rows] for at in range(len(job.recipe.columns))]
+            yield Records(columns, np.zeros(len(lines), np.int64), np.array(lines, np.int64), passed, rejects)
 
 
 def locate(shard: Shard, file: int, line: int) -> str:
     """A position within a shard as the user knows it, such as "a.jsonl, line 70001". May be slow."""
-    raise NotImplementedError
+    before = sum(bytes(piece).count(b"\n") for piece in read_range(shard.path, 0, shard.start))
+    return f"{shard.path}, line {before + line}"
 
 
 def release(job: Job, shard: Shard) -> None:
     """Free the disk space that a shard holds. Called in the flow's process, whether its task failed or not."""
-    raise NotImplementedError
