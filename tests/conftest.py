@@ -5,6 +5,7 @@ import tempfile
 import threading
 import urllib.request
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,9 @@ from tests.support import free_port, wait_until
 _HOME = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
 _SERVER_URL = os.environ.get("TOKENMILL_TEST_SERVER") or f"http://127.0.0.1:{free_port()}/api"
 os.environ.pop("TOKENMILL_CACHE", None)
+# Tokenizers come from the user's Hub cache, but each run probes engines afresh, once for all of its processes.
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
+os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("TOKENMILL_TEST_USER_CACHE", _HOME.name)
 os.environ.update(
     PREFECT_HOME=_HOME.name,
     PREFECT_API_URL=_SERVER_URL,
