@@ -53,7 +53,7 @@ class Conductor:
 
     def record(self, stage: str, identity: object, outcome: Outcome, seconds: float) -> None:
         """Count a finished task. Work done in an earlier pass of this run does not count as cached."""
-        figures = self.stages[stage]
+        figures = self.stages.setdefault(stage, StageFigures())
         if not outcome.reused:
             self._computed.add(identity)
         if identity in self._computed:

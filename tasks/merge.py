@@ -11,7 +11,7 @@ from tokenmill.engine.output.previous import RUN, Built, Owned
 from tokenmill.engine.output.staging import from_home, stage_bytes
 from tokenmill.engine.output.support import Staged, stage_support
 from tokenmill.tasks import report
-from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.conductor import Conductor, StageFigures
 from tokenmill.tasks.step import Call, Step
 from tokenmill.tasks.write import Parts
 
@@ -79,7 +79,7 @@ def keep(conductor: Conductor, intake: Intake) -> Manifest:
     """Finish a run that found the folder up to date."""
     folders = conductor.job.folders
     for stage, count in conductor.session.previous.built.tasks.items():
-        figures = conductor.stages[stage]
+        figures = conductor.stages.setdefault(stage, StageFigures())
         figures.cached = max(figures.cached, count - figures.computed)
     conductor.notes.append("Nothing has changed since the last build, so its files were kept.")
     manifest = read_manifest(folders.home)

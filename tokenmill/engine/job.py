@@ -29,9 +29,7 @@ class Folders:
         out = Path(recipe.out).expanduser().resolve()
         home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
         shared = recipe.cache_dir or os.environ.get("TOKENMILL_CACHE")
-        return cls(
-            out, home, Path(shared).expanduser().resolve() if shared else home / PRIVATE_FOLDER / "cache"
-        )
+        return cls(out, home, Path(shared).expanduser().resolve() if shared else home / PRIVATE_FOLDER / "cache")
 
     @property
     def private(self) -> Path:
@@ -55,6 +53,8 @@ class Job:
     folders: Folders
     tokenizers: tuple["Tokenizer", ...] = ()
     """One for each of the recipe's columns, once they are resolved."""
+    trained: tuple[str, ...] = ()
+    """For each column, the path of the model that the build trained for it, or "" if the recipe names one."""
 
     @property
     def tokenizer(self) -> "Tokenizer":

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.engine import sources, store
 from tokenmill.engine.arrays import Array, gather, group_sums, offsets_of, ranges
-from tokenmill.engine.documents import ORIGIN, Documents, scramble
+from tokenmill.engine.documents import ORIGIN, Documents
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
@@ -16,7 +16,7 @@ from tokenmill.engine.ledger import Counts
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.tokenizers import open_encoder
-from tokenmill.engine.units import Units, unit_kind
+from tokenmill.engine.units import Units, combine_hashes, prepared, unit_kind
 
 
 class Stored(Outcome):
@@ -75,7 +75,10 @@ def _refuse_unless_skipping(job: Job, shard: Shard, rejects: list[Reject]) -> No
 class _ShardTokenizer:
     def __init__(self, job: Job, shard: Shard, key: str, share: float, entry: store.EntryWriter) -> None:
         self.job, self.shard, self.entry = job, shard, entry
-        self.encoders = [open_encoder(job, each, seed=key, size=shard.size, share=share) for each in job.tokenizers]
+        self.encoders = [
+            open_encoder(job, each, seed=key, size=shard.size, share=share, parse=job.recipe.parses_controls)
+            for each in job.tokenizers
+        ]
         self.stored = Stored(key=key, counts={}, size=shard.size)
         self.counts: Counter[str] = Counter()
         self.rejects: list[Reject] = []
@@ -122,10 +125,7 @@ class _ShardTokenizer:
             excess = np.array([[max(len(text or "") - limit, 0) for text in column] for column in columns])
             self.counts["documents.truncated"] += int(np.count_nonzero(excess.any(axis=0)))
             self.counts["characters.truncated"] += excess.sum()
-            columns = [[text and text[:limit] for text in column] for column in columns]
-        if self.job.recipe.keep_blank == "none":
-            return [[text if text and not text.isspace() else "" for text in column] for column in columns]
-        return [[text or "" for text in column] for column in columns]
+        return prepared(self.job.recipe, columns)
 
     def _reject(self, records: Records, bad: dict[int, str]) -> None:
         found = [
@@ -172,9 +172,7 @@ class _ShardTokenizer:
 def _interleave(columns: list[Units], kept: Array, origins: Array) -> tuple[Documents, Array, Array | None]:
     """Lay the kept records out as the store does: all of a document's columns together."""
     counts = np.stack([column.counts for column in columns]).astype(np.int64)
-    hashes = columns[0].hashes
-    for column in columns[1:]:
-        hashes = scramble(hashes) ^ column.hashes
+    hashes = combine_hashes([column.hashes for column in columns])
     lengths = np.concatenate([column.ids.lengths for column in columns])
     first_units = offsets_of(counts.ravel())[:-1].reshape(counts.shape)
     order = ranges(first_units.T[kept].ravel(), counts.T[kept].ravel())

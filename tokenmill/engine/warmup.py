@@ -20,4 +20,4 @@ def warm_up(job: Job) -> None:
     # Numba's first call in a process costs far more than any later one.
     gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
     for tokenizer in tokenizers.resolve(job):
-        tokenizers.warm(tokenizer, parse=job.recipe.chat or job.recipe.special_tokens == "parse")
+        tokenizers.warm(tokenizer, parse=job.recipe.parses_controls)

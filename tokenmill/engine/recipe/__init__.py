@@ -44,6 +44,11 @@ class Recipe(RunOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOp
         """What a column is stored as."""
         return "chat" if self.chat else "sentences" if self.by_sentence else "whole"
 
+    @property
+    def parses_controls(self) -> bool:
+        """Whether the encoder turns control strings into ids. A chat template's own must be."""
+        return self.chat or self.special_tokens == "parse"
+
     def settings(self, *groups: type[Options]) -> dict[str, Any]:
         """The values of whole groups of options, for cache keys."""
         return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})

@@ -8,7 +8,9 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.documents import scramble
 from tokenmill.engine.job import Job
+from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
 
 
@@ -50,3 +52,20 @@ def unit_kind(job: Job) -> UnitKind:
 
 def hash_texts(texts: list[bytes]) -> Array:
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), "<u8").reshape(-1, 2)
+
+
+def combine_hashes(columns: list[Array]) -> Array:
+    """A document's hash, from those of its columns in order."""
+    hashes = columns[0]
+    for column in columns[1:]:
+        hashes = scramble(hashes) ^ column
+    return hashes
+
+
+def prepared(recipe: Recipe, columns: list[list[Any]]) -> list[list[str]]:
+    """The texts as they are hashed and encoded: truncated if asked, and "" for a blank that is not kept."""
+    if limit := recipe.truncate_chars:
+        columns = [[text and text[:limit] for text in column] for column in columns]
+    if recipe.keep_blank == "none":
+        return [[text if text and not text.isspace() else "" for text in column] for column in columns]
+    return [[text or "" for text in column] for column in columns]

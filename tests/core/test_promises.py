@@ -1,0 +1,430 @@
+"""The promises that the stages keep together. Exactness, input and privacy also have suites of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from tests.support import (
+    GPT2,
+    byte_ids,
+    data_files,
+    read_json,
+    read_megatron,
+    run_cli,
+    sample_texts,
+    stage_counts,
+    write_jsonl,
+)
+from tokenmill import TokenmillError
+from tokenmill.engine import sources
+from tokenmill.engine.errors import PassingFault
+from tokenmill.engine.ledger import imbalances
+from tokenmill.engine.output import commit, write
+from tokenmill.engine.packing import none
+
+BIN = "train/data_text_document.bin"
+TEXTS = sample_texts(300)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_jsonl(tmp_path / "in" / "corpus.jsonl", TEXTS)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def entries(out):
+    return sorted(path for path in (out / ".tokenmill/cache/store").rglob("*") if path.is_file())
+
+
+def snapshot(out):
+    """Every public file's bytes and identity."""
+    files = (path for path in out.rglob("*") if path.is_file() and ".tokenmill" not in path.parts)
+    return {path: (path.read_bytes(), path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGE = {
+    "deleted": os.unlink,
+    "shortened": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "emptied": lambda path: os.truncate(path, 0),
+    "altered": flip_a_bit,
+}
+
+
+class TestExact:
+    def test_the_command_writes_the_reference_ids(self, prefect_url, corpus, out):
+        from transformers import AutoTokenizer
+
+        result = run_cli("build", corpus, "--tokenizer", GPT2, "--out", out, "--shard-size", "40kB")
+        tokenizer = AutoTokenizer.from_pretrained(GPT2)
+        assert read_megatron(out) == [[*tokenizer.encode(text), tokenizer.eos_token_id] for text in TEXTS]
+        assert f"--data-path {out}/train/data_text_document" in result.stdout
+        assert "\x1b" not in result.stdout + result.stderr
+        assert read_json(out, "run.json")["engine"] != "reference"
+        assert AutoTokenizer.from_pretrained(out / "tokenizer").encode(TEXTS[0]) == tokenizer.encode(TEXTS[0])
+
+    @pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "google-t5/t5-small", "google-bert/bert-base-cased"])
+    def test_a_tokenizer_that_ends_texts_itself_gets_no_second_eos(self, mill, tmp_path, out, name):
+        from transformers import AutoTokenizer
+
+        manifest = mill(write_jsonl(tmp_path / "a.jsonl", TEXTS[:20]), tokenizer=name)
+        assert read_megatron(out) == AutoTokenizer.from_pretrained(name)(TEXTS[:20])["input_ids"]
+        assert manifest["tokens"]["added"] == 0
+
+    def test_an_eos_string_stays_text_unless_parsed(self, mill, tmp_path, out):
+        path = write_jsonl(tmp_path / "a.jsonl", ["one<|endoftext|>two", "three<|endoftext|>", *TEXTS[:3]])
+        manifest = mill(path, tokenizer=GPT2)
+        assert [ids.index(50256) - len(ids) for ids in read_megatron(out)] == [-1] * 5
+        assert manifest["documents"]["with_control_strings"] == 2
+        mill(path, tokenizer=GPT2, special_tokens="parse")
+        assert [ids.count(50256) for ids in read_megatron(out)] == [2, 1, 1, 1, 1]
+
+    def test_rendered_chat_stops_and_asks(self, mill, tmp_path, out):
+        path = write_jsonl(tmp_path / "a.jsonl", [f"{text}<|endoftext|>" for text in TEXTS[:5]])
+        with pytest.raises(TokenmillError, match="--special-tokens"):
+            mill(path, tokenizer=GPT2)
+        mill(path, tokenizer=GPT2, special_tokens="text")
+        assert stage_counts(out, "tokenize") == (0, 1)
+
+    def test_no_eos(self, mill, corpus, out):
+        mill(corpus, eos=False)
+        assert read_megatron(out) == [list(text.encode()) for text in TEXTS]
+
+
+class TestNothingVanishes:
+    def test_blank_texts_are_dropped_and_counted(self, mill, tmp_path, out):
+        manifest = mill(write_jsonl(tmp_path / "a.jsonl", ["a", "", " \n\u3000", {"text": None}, "b"]))
+        assert read_megatron(out) == byte_ids("ab")
+        assert manifest["documents"] == {"read": 5, "added": 0, "repeated": 0, "written": 2, "dropped": {"empty": 3}}
+        assert manifest["tokens"] == {"read": 2, "added": 2, "repeated": 0, "written": 4, "dropped": {}}
+
+    def test_a_text_that_encodes_to_nothing_is_counted(self, mill, tmp_path, out):
+        manifest = mill(write_jsonl(tmp_path / "a.jsonl", ["\u200d", "word"]), tokenizer="google-bert/bert-base-cased")
+        assert manifest["documents"]["dropped"] == {"no_tokens": 1}
+        assert len(read_megatron(out)) == 1
+
+    def test_a_source_with_nothing_left_fails(self, mill, corpus, tmp_path, out):
+        with pytest.raises(TokenmillError, match=r"blank\.jsonl.*2 empty"):
+            mill([corpus, write_jsonl(tmp_path / "blank.jsonl", ["", " "])])
+        assert not (out / "manifest.json").exists()
+
+    def test_an_empty_split_fails(self, mill, corpus):
+        with pytest.raises(TokenmillError, match="validation split would be empty"):
+            mill(corpus, validation=1e-9)
+
+    def test_a_bad_record_fails_or_is_listed(self, mill, corpus, out):
+        lines = corpus.read_text().splitlines(keepends=True)
+        corpus.write_text("".join([*lines[:250], '{"text": 7}\n', *lines[250:]]))
+        for _ in range(2):  # The second time, the skipping build's cache must not hide the record.
+            with pytest.raises(TokenmillError, match=r"corpus\.jsonl, line 251"):
+                mill(corpus, shard_size="20kB")
+            manifest = mill(corpus, shard_size="20kB", on_bad_record="skip")
+        assert read_megatron(out) == byte_ids(TEXTS)
+        assert manifest["documents"]["dropped"] == {"bad_record": 1}
+        reject = read_json(out, "rejects.jsonl")
+        assert (reject["file"], reject["line"]) == (str(corpus), 251)
+
+    def test_one_empty_field_does_not_take_the_others(self, mill, tmp_path, out):
+        records = [{"title": "", "text": "a"}, {"title": "t", "text": "b"}, {"title": None, "text": " "}]
+        manifest = mill(write_jsonl(tmp_path / "a.jsonl", records), field=["title", "text"])
+        assert read_megatron(out) == byte_ids("ab")
+        assert read_megatron(out, stem="data_title_document") == [[], *byte_ids("t")]
+        assert manifest["documents"]["dropped"] == {"empty": 1}
+
+    def test_length_limits_are_counted(self, mill, corpus, out):
+        manifest = mill(corpus, min_tokens=200, max_tokens=900)
+        ids = byte_ids(TEXTS)
+        assert read_megatron(out) == [each for each in ids if 200 <= len(each) <= 900]
+        assert manifest["tokens"]["dropped"] == {
+            "too_few_tokens": sum(len(each) for each in ids if len(each) < 200),
+            "too_many_tokens": sum(len(each) for each in ids if len(each) > 900),
+        }
+        assert not imbalances(manifest)
+
+    def test_a_packing_that_loses_a_row_is_never_committed(self, mill, corpus, out, monkeypatch):
+        plan = none.plan
+        monkeypatch.setattr(none, "plan", lambda job, window: plan(job, window).part(1, len(TEXTS)))
+        with pytest.raises(AssertionError, match="does not balance"):
+            mill(corpus)
+        assert not (out / "train").exists()
+
+
+class TestSameRecipeSameFiles:
+    @pytest.mark.parametrize("files", [None, 3])
+    def test_whatever_the_shards_and_workers(self, mill, corpus, tmp_path, small_windows, files):
+        options = {"validation": 0.2, "test": 0.1, "files": files}
+        first = mill(corpus, out=tmp_path / "a", workers=1, **options)
+        second = mill(corpus, out=tmp_path / "b", workers=3, shard_size="17kB", **options)
+        assert data_files(tmp_path / "a") == data_files(tmp_path / "b")
+        assert first == second == read_json(tmp_path / "b/manifest.json")
+
+    def test_windows_and_files_keep_the_order(self, mill, corpus, out, small_windows):
+        mill(corpus, shard_size="25kB", files=4)
+        parts = [read_megatron(out, stem=f"data_{number:05d}_text_document") for number in range(4)]
+        assert [ids for part in parts for ids in part] == byte_ids(TEXTS)
+        assert [len(part) for part in parts] == [75] * 4
+
+    def test_splits_follow_the_text_alone(self, mill, corpus, tmp_path, out):
+        mill(corpus, validation=0.2, test=0.1)
+        before = {split: read_megatron(out, split) for split in ("train", "validation", "test")}
+        assert sorted(ids for split in before.values() for ids in split) == sorted(byte_ids(TEXTS))
+        assert 35 < len(before["validation"]) < 85
+        mill([corpus, write_jsonl(tmp_path / "copy.jsonl", TEXTS[::-1])], validation=0.2, test=0.1, seed=5)
+        assert {split: read_megatron(out, split) for split in before} == {
+            split: ids + ids[::-1] for split, ids in before.items()
+        }
+        mill(corpus, validation=0.3, test=0.1)
+        assert read_megatron(out, "test") == before["test"]
+        mill(corpus, validation=0.3, test=0.1, split_seed=1)
+        assert read_megatron(out, "test") != before["test"]
+
+
+class TestResumes:
+    def test_one_failed_shard_stops_no_other(self, mill, corpus, out, monkeypatch):
+        read, attempts = sources.read, []
+
+        def failing(job, shard):
+            attempts.append(shard.label)
+            if len(attempts) == 2:
+                raise TokenmillError("planted")
+            return read(job, shard)
+
+        monkeypatch.setattr(sources, "read", failing)
+        with pytest.raises(TokenmillError, match="planted"):
+            mill(corpus, shard_size="10kB")
+        assert len(attempts) == len(set(attempts)) > 10, "a lasting fault is not retried"
+        shards = len(attempts)
+        mill(corpus, shard_size="10kB")
+        assert stage_counts(out, "tokenize") == (1, shards - 1)
+        assert read_megatron(out) == byte_ids(TEXTS)
+
+    def test_a_passing_fault_is_retried(self, mill, corpus, out, monkeypatch):
+        read, faults = sources.read, [PassingFault("planted")]
+
+        def flaky(job, shard):
+            if faults:
+                raise faults.pop()
+            return read(job, shard)
+
+        monkeypatch.setattr(sources, "read", flaky)
+        mill(corpus)
+        assert not faults
+        assert read_megatron(out) == byte_ids(TEXTS)
+
+    @pytest.mark.parametrize("damage", [None, *DAMAGE])
+    def test_written_parts_are_kept_if_intact(self, mill, corpus, out, small_windows, monkeypatch, damage):
+        with monkeypatch.context() as patch:
+            patch.setattr(commit, "commit", lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                mill(corpus)
+        if damage:
+            DAMAGE[damage](max((out / ".tokenmill/staging/files").iterdir(), key=lambda path: path.stat().st_size))
+        mill(corpus)
+        assert read_megatron(out) == byte_ids(TEXTS)
+        computed, cached = stage_counts(out, "write")
+        assert computed == {None: 0, "altered": 1}.get(damage, computed)
+        assert computed + cached > 4
+
+
+class TestNeverStaleNeverWasteful:
+    def test_an_unchanged_build_rewrites_nothing(self, mill, corpus, out):
+        first = mill(corpus, shard_size="50kB")
+        shards, before = stage_counts(out, "tokenize")[0], snapshot(out)
+        assert mill(corpus, shard_size="50kB") == first
+        assert stage_counts(out, "tokenize") == (0, shards)
+        assert stage_counts(out, "write") == (0, 1)
+        assert {path.name for path, state in snapshot(out).items() if before[path] != state} == {"run.json"}
+
+    def test_touched_or_copied_input_is_not_tokenized_again(self, mill, corpus, tmp_path, out):
+        mill(corpus)
+        before = snapshot(out)[out / BIN]
+        corpus.touch()
+        for path in (corpus, shutil.copy(corpus, tmp_path / "other.jsonl")):
+            mill(path)
+            assert stage_counts(out, "tokenize") == (0, 1)
+            assert snapshot(out)[out / BIN] == before
+
+    def test_an_edit_that_keeps_size_and_mtime_is_noticed(self, mill, corpus, out):
+        mill(corpus)
+        status = corpus.stat()
+        corpus.write_bytes(corpus.read_bytes().replace(b"Document", b"Dokument", 1))
+        os.utime(corpus, ns=(status.st_atime_ns, status.st_mtime_ns))
+        mill(corpus)
+        assert read_megatron(out)[0] == byte_ids([TEXTS[0].replace("Document", "Dokument", 1)])[0]
+
+    def test_one_new_file_tokenizes_one_file(self, mill, corpus, out):
+        write_jsonl(corpus.with_name("z.jsonl"), ["last"])
+        mill(corpus.parent)
+        write_jsonl(corpus.with_name("a.jsonl"), ["first"])
+        mill(corpus.parent)
+        assert stage_counts(out, "tokenize") == (1, 2)
+        assert read_megatron(out) == byte_ids(["first", *TEXTS, "last"])
+
+    def test_new_splits_and_files_tokenize_nothing(self, mill, corpus, out):
+        mill(corpus)
+        mill(corpus, validation=0.1, seed=3, files=2, min_tokens=100)
+        assert stage_counts(out, "tokenize") == (0, 1)
+
+    def test_builds_share_a_cache(self, mill, corpus, tmp_path, monkeypatch):
+        monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path / "cache"))
+        mill(corpus, out=tmp_path / "a")
+        mill(corpus, out=tmp_path / "b")
+        assert stage_counts(tmp_path / "b", "tokenize") == (0, 1)
+        assert data_files(tmp_path / "a") == data_files(tmp_path / "b")
+
+    def test_a_moved_folder_stays_built(self, mill, corpus, out, tmp_path):
+        mill(corpus)
+        mill(corpus, out=(moved := out.rename(tmp_path / "moved")))
+        assert stage_counts(moved, "tokenize")[0] == stage_counts(moved, "write")[0] == 0
+
+    @pytest.mark.parametrize("damage", DAMAGE)
+    @pytest.mark.parametrize("name", [BIN, "manifest.json", ".tokenmill/built"])
+    def test_damaged_output_is_rebuilt_from_the_store(self, mill, corpus, out, damage, name):
+        manifest = mill(corpus, validation=0.2)
+        good, other = data_files(out), snapshot(out)[out / "validation/data_text_document.bin"]
+        DAMAGE[damage](out / name)
+        assert mill(corpus, validation=0.2) == manifest == read_json(out, "manifest.json")
+        assert data_files(out) == good
+        assert stage_counts(out, "tokenize") == (0, 1)
+        assert name.endswith("built") or snapshot(out)[out / "validation/data_text_document.bin"] == other
+
+    @pytest.mark.parametrize("damage", DAMAGE)
+    def test_only_a_damaged_entry_is_tokenized_again(self, mill, corpus, out, damage):
+        mill(corpus, shard_size="50kB")
+        shards = stage_counts(out, "tokenize")[0]
+        DAMAGE[damage](entries(out)[1])
+        (out / BIN).unlink()
+        mill(corpus, shard_size="50kB")
+        assert stage_counts(out, "tokenize") == (1, shards - 1)
+        assert read_megatron(out) == byte_ids(TEXTS)
+
+    def test_rot_that_no_stamp_shows_is_caught_on_reading(self, mill, corpus, out, monkeypatch):
+        write_cuts, rotted = write.write_cuts, []
+
+        def rot_first(job, *arguments):
+            if not rotted:
+                rotted.append(flip_a_bit(entries(out)[0]))
+            return write_cuts(job, *arguments)
+
+        from tokenmill.tasks.write import WRITE
+
+        monkeypatch.setitem(vars(WRITE), "work", rot_first)
+        mill(corpus)
+        assert rotted
+        assert read_megatron(out) == byte_ids(TEXTS)
+
+    @pytest.mark.parametrize("damage", ["shortened", "altered"])
+    def test_damaged_task_records_cost_no_tokenizing(self, mill, corpus, out, damage):
+        mill(corpus, shard_size="50kB")
+        for record in (out / ".tokenmill/cache/records").iterdir():
+            DAMAGE[damage](record)
+        mill(corpus, shard_size="50kB", seed=1)
+        assert stage_counts(out, "tokenize")[0] == 0
+        assert read_megatron(out) == byte_ids(TEXTS)
+
+
+class TestWholeOrNotAtAll:
+    def test_a_failed_build_leaves_the_previous_one(self, mill, corpus, out):
+        mill(corpus)
+        before = snapshot(out)
+        corpus.write_text(corpus.read_text() + "{broken\n")
+        with pytest.raises(TokenmillError):
+            mill(corpus, shard_size="50kB")
+        assert snapshot(out) == before
+
+    @pytest.mark.parametrize("moves", [0, 1, 3])
+    def test_the_next_command_finishes_a_commit(self, mill, corpus, out, monkeypatch, moves):
+        mill(corpus, validation=0.5)
+        move, left = shutil.move, iter(range(moves))
+        with monkeypatch.context() as patch:
+            patch.setattr(shutil, "move", lambda *paths: move(*paths) if next(left, None) is not None else 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                mill(corpus)
+        assert not (out / "manifest.json").exists()
+        mill(corpus)
+        assert read_megatron(out) == byte_ids(TEXTS)
+        assert stage_counts(out, "write")[0] == 0
+        assert not (out / "validation").exists()
+
+    def test_old_files_go_and_foreign_files_stay(self, mill, corpus, out):
+        mill(corpus, files=3, validation=0.2)
+        (out / "train/notes.txt").write_text("mine")
+        mill(corpus)
+        assert sorted(path.name for path in (out / "train").iterdir()) == [
+            "data_text_document.bin",
+            "data_text_document.idx",
+            "notes.txt",
+        ]
+        assert not (out / "validation").exists()
+
+    @pytest.mark.parametrize("name", [BIN, "manifest.json", "run.json"])
+    def test_a_foreign_file_is_never_replaced(self, mill, corpus, out, name):
+        (out / name).parent.mkdir(parents=True)
+        (out / name).write_text("{}")
+        with pytest.raises(TokenmillError, match="did not write"):
+            mill(corpus)
+        assert (out / name).read_text() == "{}"
+
+    def test_megatrons_indices_are_set_aside_when_the_data_changes(self, mill, corpus, out):
+        mill(corpus)
+        indices = out / "train/data_text_document/cache"
+        indices.mkdir(parents=True)
+        (indices / "sample_index.npy").write_text("derived")
+        mill(corpus, seed=1)
+        assert indices.exists()
+        mill(write_jsonl(corpus, TEXTS[1:]))
+        assert not indices.exists()
+        assert (indices.with_name("cache.stale-1") / "sample_index.npy").read_text() == "derived"
+        assert "cache.stale-1" in " ".join(read_json(out, "run.json")["notes"])
+
+    def test_another_name_is_refused(self, mill, corpus):
+        mill(corpus)
+        with pytest.raises(TokenmillError, match="named 'data'"):
+            mill(corpus, name="other")
+
+    def test_a_busy_folder_is_refused(self, mill, corpus, out):
+        from tokenmill import Recipe
+        from tokenmill.engine.job import Folders
+        from tokenmill.engine.lock import hold_folder
+
+        folders = Folders.of(Recipe(sources=corpus, tokenizer="bytes", out=out))
+        with hold_folder(folders), pytest.raises(TokenmillError, match="busy"):
+            mill(corpus)
+
+
+class TestBounded:
+    def test_memory_does_not_grow_with_the_file(self, mill, tmp_path, monkeypatch):
+        monkeypatch.setattr("tokenmill.engine.order.windows.WINDOW_WEIGHT", 1 << 21)
+        block = write_jsonl(tmp_path / "block.jsonl", sample_texts(3000)).read_bytes()
+        peaks = []
+        for copies in (2, 2, 20):  # The first only loads what every build needs.
+            (tmp_path / "a.jsonl").write_bytes(block * copies)
+            tracemalloc.start()
+            mill(tmp_path / "a.jsonl", out=tmp_path / f"out{len(peaks)}", shard_size=1 << 30)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        assert peaks[2] - peaks[1] < 18 * len(block) / 4
+
+    def test_help_and_the_engine_import_nothing_heavy(self):
+        program = (
+            "import sys, tokenmill.cli as cli, tokenmill.engine.tokenize, tokenmill.engine.output.write\n"
+            "cli.tokenmill(['--help'], standalone_mode=False)\n"
+            "cli.tokenmill(['build', '--help'], standalone_mode=False)\n"
+            "heavy = {'prefect', 'torch', 'tensorflow', 'transformers', 'datasets', 'pandas', 'numba', 'nltk'}\n"
+            "sys.exit(' '.join(heavy & set(sys.modules)) or None)"
+        )
+        result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+        assert (result.returncode, result.stderr) == (0, "")
