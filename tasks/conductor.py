@@ -47,6 +47,8 @@ class Conductor:
         self.stages = {stage: StageFigures() for stage in STAGES}
         self.stopping = threading.Event()
         """Set when a pass ends, so that tasks that wait for other tasks give up."""
+        self.cache_files: set[str] = set()
+        """What the build used of the cache, by path from there."""
         self._computed: set[object] = set()
         self._running: dict[Future[Any], Lane] = {}
         self._changed = threading.Condition()
@@ -54,6 +56,7 @@ class Conductor:
     def record(self, stage: str, identity: object, outcome: Outcome, seconds: float) -> None:
         """Count a finished task. Work done in an earlier pass of this run does not count as cached."""
         figures = self.stages.setdefault(stage, StageFigures())
+        self.cache_files.update(outcome.stamps)
         if not outcome.reused:
             self._computed.add(identity)
         if identity in self._computed:

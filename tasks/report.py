@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
@@ -49,6 +50,7 @@ def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> di
     return {
         "format_version": FORMAT_VERSION,
         "flow_run": flow_run.get_id(),
+        "directory": str(Path.cwd()),
         "seconds": round(seconds, 3),
         "workers": conductor.session.workers.count,
         "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),

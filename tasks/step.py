@@ -125,6 +125,9 @@ class Step(Generic[Result]):
             result_serializer="json",
         )
 
+    def record_name(self, call: Call) -> str:
+        return key_of(__version__, store.VERSION, self.work.__name__, call.key)
+
     def decode(self, sealed: str) -> tuple[Result, float]:
         return unseal(sealed, tuple[self.returns, float])  # type: ignore[name-defined]
 
@@ -146,6 +149,8 @@ class Started(Generic[Result]):
         result, seconds = self.step.decode(state.result())
         if state.name == "Cached":
             result.reused, seconds = True, 0
+        if self.call.key is not None and not self.step.per_folder:
+            self.conductor.cache_files.add(f"records/{self.step.record_name(self.call)}")
         self.conductor.record(self.step.stage, (self.step.stage, self.call.label), result, seconds)
         return result
 
@@ -162,7 +167,7 @@ class _WhileIntact(CachePolicy):
         call: Call = inputs["call"]
         if call.key is None or self.step is None or self.job is None:
             return None
-        key = key_of(__version__, store.VERSION, self.step.work.__name__, call.key)
+        key = self.step.record_name(call)
         try:
             result, _seconds = self.step.decode(ResultRecord.deserialize((self.records / key).read_bytes()).result)
             intact = self.job.folders.unchanged(result.stamps) and self.step.still_holds(self.job, result)

@@ -17,6 +17,8 @@ from tokenmill.engine.job import Job
 
 VERSION = 1
 """Part of every cache key. Raise it when the layout or the meaning of anything in the cache changes."""
+SCRATCH = "scratch-"
+"""Starts the key of an entry that serves one build only, and goes when that is committed."""
 
 
 def store_folder(job: Job) -> Path:
@@ -24,6 +26,8 @@ def store_folder(job: Job) -> Path:
 
 
 def path_of(job: Job, key: str) -> Path:
+    if key.startswith(SCRATCH):
+        return job.folders.staging / "order" / key
     return store_folder(job) / key[:2] / key
 
 
@@ -43,6 +47,8 @@ class EntryWriter:
         """A small record to keep with the entry."""
         self.attachment = b""
         """Bytes to keep with the entry, which only `Entry.attachment` reads."""
+        self.arrays: dict[str, Array] = {}
+        """Further arrays to keep with the entry, by name."""
         blocks.append("tokens")
 
     def add(self, documents: Documents, tokens: Array, mask: Array | None = None) -> None:
@@ -62,7 +68,8 @@ class EntryWriter:
             self._blocks.append(name, *(getattr(part, name).astype(dtype, copy=False) for part in self._documents))
         if self._masks:
             self._blocks.append("mask", np.packbits(np.concatenate(self._masks)))
-        self._blocks.append("attachment", np.frombuffer(self.attachment, np.uint8))
+        for name, array in {"attachment": np.frombuffer(self.attachment, np.uint8), **self.arrays}.items():
+            self._blocks.append(name, array)
         self._blocks.finish(self.details)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from tokenmill import __version__
 from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import checksum
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.job import Job
@@ -61,7 +62,12 @@ def make_manifest(
         "support_files": [each.records[-1] for each in sets] + support,
     }
     _check(job, manifest)
+    manifest["manifest_checksum"] = own_checksum(manifest)
     return msgspec.json.decode(msgspec.json.encode(manifest))
+
+
+def own_checksum(manifest: Manifest) -> str:
+    return checksum(msgspec.json.encode({key: value for key, value in manifest.items() if key != "manifest_checksum"}))
 
 
 def _describe_split(sets: list[SetRecord]) -> dict[str, Any]:

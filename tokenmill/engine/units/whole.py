@@ -31,7 +31,14 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
     framed = np.empty(lengths.sum(), job.dtype)
     ending = np.array([*suffix, tokenizer.eos or 0], np.uint32)
     _frame(ids.values, ids.offsets, kept, np.array(prefix, np.uint32), ending, needs_eos, framed)
-    return Units(Ragged.from_lengths(framed, lengths), kept, hash_texts(texts), encoded.has_control, needs_eos)
+    return Units(
+        Ragged.from_lengths(framed, lengths),
+        kept,
+        hash_texts(texts),
+        encoded.has_control,
+        needs_eos,
+        tallies={"bytes.text": sum(map(len, texts))},
+    )
 
 
 @kernel
