@@ -16,6 +16,7 @@ from tokenmill.tasks.pack import pack
 from tokenmill.tasks.resolve import resolve
 from tokenmill.tasks.shard import shard
 from tokenmill.tasks.tokenize import tokenize
+from tokenmill.tasks.train import train
 from tokenmill.tasks.write import write
 
 
@@ -29,6 +30,7 @@ def build_flow(recipe: Recipe) -> Manifest:
 def _stages(conductor: Conductor) -> Manifest:
     """The stages are lazy, so each starts on the first results of the one before."""
     listings = list_sources(conductor)
+    train(conductor, listings)
     resolve(conductor)
     intake = Intake(conductor.job, listings)
     runs = tokenize(conductor, intake, shard(conductor, listings))

@@ -7,8 +7,9 @@ if TYPE_CHECKING:
     from tokenmill.api import build
     from tokenmill.engine.errors import TokenmillError
     from tokenmill.engine.recipe import Recipe, Source
+    from tokenmill.train import train_tokenizer
 
-__all__ = ["Recipe", "Source", "TokenmillError", "build"]
+__all__ = ["Recipe", "Source", "TokenmillError", "build", "train_tokenizer"]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -16,6 +17,7 @@ _HOMES = {
     "Source": "engine.recipe",
     "TokenmillError": "engine.errors",
     "build": "api",
+    "train_tokenizer": "train",
 }
 
 

@@ -55,7 +55,7 @@ def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
     entry_file = store.Entry(job, key)
     stored: Stored = entry_file.details(Stored)
     if stored.last_rejected_file is not None:
-        _refuse_unless_skipping(job, shard, rejects_in(entry_file))
+        refuse_unless_skipping(job, shard, rejects_in(entry_file))
     return msgspec.structs.replace(stored, reused=reused, stamps=job.folders.stamps(entry_file.path))
 
 
@@ -63,7 +63,7 @@ def rejects_in(entry: store.Entry) -> list[Reject]:
     return msgspec.msgpack.decode(entry.attachment, type=list[Reject])
 
 
-def _refuse_unless_skipping(job: Job, shard: Shard, rejects: list[Reject]) -> None:
+def refuse_unless_skipping(job: Job, shard: Shard, rejects: list[Reject]) -> None:
     if rejects and job.recipe.on_bad_record == "fail":
         first = rejects[0]
         raise TokenmillError(
@@ -133,7 +133,7 @@ class _ShardTokenizer:
             for at, problem in bad.items()
         ]
         rejects = sorted(records.rejects + found, key=lambda reject: (reject.file, reject.line))
-        _refuse_unless_skipping(self.job, self.shard, rejects)
+        refuse_unless_skipping(self.job, self.shard, rejects)
         self.rejects += rejects
         self.counts["documents.dropped.bad_record"] += len(rejects)
 

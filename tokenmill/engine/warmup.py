@@ -19,5 +19,5 @@ def resolve_tokenizers(job: Job) -> Resolved:
 def warm_up(job: Job) -> None:
     # Numba's first call in a process costs far more than any later one.
     gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
-    for tokenizer in tokenizers.resolve(job):
+    for tokenizer in () if job.recipe.trained_columns else tokenizers.resolve(job):
         tokenizers.warm(tokenizer, parse=job.recipe.parses_controls)

@@ -11,6 +11,7 @@ from tokenmill.engine.recipe.output import OutputOptions
 from tokenmill.engine.recipe.running import RunOptions
 from tokenmill.engine.recipe.shaping import ShapingOptions
 from tokenmill.engine.recipe.tokenizing import TokenizerOptions
+from tokenmill.engine.recipe.training import TrainingOptions
 
 __all__ = ["GROUPS", "Recipe", "Source"]
 
@@ -20,12 +21,13 @@ GROUPS: tuple[type[Options], ...] = (
     OutputOptions,
     ShapingOptions,
     ChatOptions,
+    TrainingOptions,
     RunOptions,
 )
 
 
 # Pydantic lists the fields of the last base first, hence the reverse order.
-class Recipe(RunOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOptions, InputOptions):
+class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOptions, InputOptions):
     """A job: sources, a tokenizer, a packing and a format."""
 
     @model_validator(mode="after")
