@@ -42,7 +42,7 @@ class Intake:
         run = Run(
             entry=stored.key,
             base=(*self._file, self._lines_before),
-            stream=Stream(shard.split or "train"),
+            stream=Stream(shard.split or "train", self.job.recipe.sources[shard.source].language or ""),
             documents=stored.documents,
             tokens=stored.tokens,
         )

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from tokenmill.engine.recipe.base import Options
 from tokenmill.engine.recipe.chat import ChatOptions
-from tokenmill.engine.recipe.inputs import InputOptions, Source
+from tokenmill.engine.recipe.inputs import FETCHING_OPTIONS, InputOptions, Source
 from tokenmill.engine.recipe.output import OutputOptions
 from tokenmill.engine.recipe.running import RunOptions
 from tokenmill.engine.recipe.shaping import ShapingOptions
@@ -61,4 +61,4 @@ class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOpt
 
     def data_settings(self) -> dict[str, Any]:
         """The public options that decide the data: not where it goes, nor how the work is run."""
-        return self.public().model_dump(mode="json", exclude={"out", *RunOptions.model_fields})
+        return self.public().model_dump(mode="json", exclude={"out", *FETCHING_OPTIONS, *RunOptions.model_fields})
