@@ -24,7 +24,7 @@ def warm(tokenizer: Tokenizer, *, parse: bool = False) -> None:
     """Load a tokenizer into this process ahead of its first shard."""
     from tokenmill.engine.tokenizers.encoding import ShardEncoder
 
-    ShardEncoder(tokenizer, parse=parse, seed="", size=1, share=1).encode([b"Ready."])
+    ShardEncoder(tokenizer, parse=parse, seed="", share=1).encode([b"Ready."])
 
 
 def open_encoder(
@@ -38,7 +38,7 @@ def open_encoder(
 
     if parse is None:
         parse = job.recipe.special_tokens == "parse"
-    return ShardEncoder(tokenizer, parse=parse, seed=seed, size=size, share=share)
+    return ShardEncoder(tokenizer, parse=parse, seed=seed, share=share)
 
 
 def decode_pieces(folder: Path, ids: Array) -> list[str]:

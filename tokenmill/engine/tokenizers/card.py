@@ -40,6 +40,4 @@ class Card(msgspec.Struct, kw_only=True, frozen=True, eq=False):
         return card
 
     def write(self, folder: Path) -> None:
-        (folder / CARD).write_bytes(
-            msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n"
-        )
+        (folder / CARD).write_bytes(msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n")

@@ -58,10 +58,12 @@ class Encoded:
 class Encoder(Protocol):
     """Encodes one shard's texts, auditing a seeded sample. A mismatch bans the engine and raises StartOver."""
 
-    audited: int
-    """Texts compared with the reference so far."""
     routed: int
-    """Texts that went to the reference although there is a fast engine."""
+    """Texts that went to the reference, in whole or in part, although there is a fast engine."""
+
+    @property
+    def audited(self) -> int:
+        """Texts compared with the reference so far."""
 
     def encode(self, texts: list[bytes]) -> Encoded:
         """Encode valid UTF-8."""

@@ -1,31 +1,96 @@
-"""Encodes one shard's texts."""
+"""Encodes one shard's texts: on the admitted engine under its guards, or else on the reference."""
 
-import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from tokenmill.engine.arrays import Array
+from tokenmill.engine.errors import StartOver
 from tokenmill.engine.tokenizers.card import Card
-from tokenmill.engine.tokenizers.contract import Encoded, Tokenizer
-from tokenmill.engine.tokenizers.references import Reference, load_reference
+from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
+from tokenmill.engine.tokenizers.guards.audit import Audit
+from tokenmill.engine.tokenizers.guards.routing import Router
+from tokenmill.engine.tokenizers.guards.scan import Scanner
+from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
+from tokenmill.engine.tokenizers.loaded import engine_in, kept, reference_in
+from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
+from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
 
 
-@functools.lru_cache(2)
-def _load(folder: str, parse: bool) -> tuple[Card, Reference]:
-    card = Card.read(Path(folder))
-    return card, load_reference(Path(folder), card, parse=parse)
+@kept
+def _router(folder: Path, parse: bool, fingerprint: str, name: str) -> Router | None:
+    """None if the engine was admitted for the other mode, and fails in this one."""
+    verdict = Trial(folder, fingerprint, name).verdict(parse=parse)
+    if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
+        return None
+    return Router(engine, reference_in(folder, parse), verdict, list(Card.read(folder).controls))
+
+
+@kept
+def _scanner(folder: Path) -> Scanner | None:
+    controls = Card.read(folder).controls
+    return Scanner(controls, proven=True) if controls else None
+
+
+@kept
+def _dropout(folder: Path, parse: bool) -> Dropout:
+    return Dropout(reference_in(folder, parse))
 
 
 class ShardEncoder:
-    audited = routed = 0
+    def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str, share: float) -> None:
+        self._tokenizer, self._folder, self._parse = tokenizer, Path(tokenizer.folder), parse
+        self._reference = reference_in(self._folder, parse)
+        self._router = None
+        if tokenizer.engine != REFERENCE:
+            self._trial = Trial(self._folder, tokenizer.fingerprint, tokenizer.engine)
+            if self._trial.banned:
+                raise self._start_over()
+            self._router = _router(self._folder, parse, tokenizer.fingerprint, tokenizer.engine)
+        self._audit = Audit(self._reference, self._encode_again, seed, share)
+        self.routed = 0
 
-    def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str, size: int, share: float) -> None:
-        self._card, self._reference = _load(tokenizer.folder, parse)
+    @property
+    def audited(self) -> int:
+        return self._audit.count
 
     def encode(self, texts: list[bytes]) -> Encoded:
-        controls = [control.encode() for control in self._card.controls]
-        held = np.array([any(control in text for control in controls) for text in texts], bool)
-        return Encoded(self._reference.encode(texts), held)
+        lengths = lengths_of(texts)
+        if self._router is None:
+            scanner = _scanner(self._folder)
+            held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
+            encoded = Encoded(encode_on_reference(self._reference, texts), held)
+        else:
+            with self._banning():
+                encoded, routed = self._router.encode(texts, lengths)
+                self._audit.observe(texts, lengths, encoded.ids)
+            self.routed += routed
+        ids, tokenizer = encoded.ids, self._tokenizer
+        if tokenizer.dropout:
+            ids = _dropout(self._folder, self._parse).apply(ids, texts, tokenizer.dropout, tokenizer.dropout_seed)
+        return Encoded(right_to_left(ids) if tokenizer.right_to_left else ids, encoded.has_control)
 
     def finish(self) -> None:
-        pass
+        if self._router is not None:
+            with self._banning():
+                self._audit.finish()
+
+    def _encode_again(self, text: bytes) -> Array:
+        assert self._router is not None
+        return self._router.encode([text], lengths_of([text]))[0].ids.values
+
+    @contextmanager
+    def _banning(self) -> Iterator[None]:
+        """An engine that crashes is treated like one that is wrong."""
+        try:
+            yield
+        except BaseException as error:
+            if not is_engine_fault(error):
+                raise
+            self._trial.ban()
+            raise self._start_over() from error
+
+    def _start_over(self) -> StartOver:
+        return StartOver(f"The {self._tokenizer.engine} engine failed an audit. Its work is done again without it.")

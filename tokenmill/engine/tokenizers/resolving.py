@@ -10,6 +10,7 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE, Tokenizer
+from tokenmill.engine.tokenizers.guards.verdicts import admit
 from tokenmill.engine.tokenizers.loading.names import folder_for, library_version
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 from tokenmill.engine.tokenizers.references import load_reference
@@ -45,9 +46,7 @@ def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
             recipe.target_bpe_dropout,
             recipe.target_right_to_left,
         )
-    resolved = {
-        side: _resolve(side, recipe, Shelf.in_cache(job.folders.cache)) for side in dict.fromkeys(sides)
-    }
+    resolved = {side: _resolve(side, recipe, Shelf.in_cache(job.folders.cache)) for side in dict.fromkeys(sides)}
     return tuple(resolved[side] for side in sides)
 
 
@@ -74,7 +73,13 @@ def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
             )
         prefix = (bos,)
     fingerprint = key_of(folder.name, [library_version(library) for library in _LIBRARIES[card.kind]])
-    engine, notes = REFERENCE, ()
+    if side.legacy and card.kind != "sentencepiece" and not recipe.paired:
+        raise TokenmillError(f"--sentencepiece-legacy needs a SentencePiece .model, and {name} is not one.")
+    if side.dropout and not getattr(load_reference(folder, card, parse=False), "is_bpe", False):
+        raise TokenmillError(f"BPE dropout needs a SentencePiece BPE .model, and {name} is not one. Set it to 0.")
+    engine, notes = REFERENCE, list[str]()
+    if recipe.engine == "auto" and card.kind != "bytes":
+        engine, notes = admit(folder, fingerprint, parse=recipe.chat or recipe.special_tokens == "parse")
     return Tokenizer(
         name=name,
         folder=str(folder),
@@ -113,7 +118,5 @@ def _chosen(option: str, token: str | None, folder: Path, card: Card, default: i
         found = ids[0] if len(ids) == 1 and reference.pieces(ids) == [token] else None
     if found is None or found > card.highest_id:
         hint = f", such as {', '.join(map(repr, list(card.controls)[:5]))}" if card.controls else ""
-        raise TokenmillError(
-            f"{option} {token!r} is not one token of this tokenizer. Name one that is{hint}."
-        )
+        raise TokenmillError(f"{option} {token!r} is not one token of this tokenizer. Name one that is{hint}.")
     return found

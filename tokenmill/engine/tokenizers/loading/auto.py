@@ -17,9 +17,7 @@ _SAMPLE = "In 2024, 1234567 naïve cafés  didn't\tpay $3.50...\n\n  - ǅ ﬁ �
 _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "revision")
 
 
-def save_auto_tokenizer(
-    name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False
-) -> None:
+def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False) -> None:
     environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     environment |= {"TRANSFORMERS_VERBOSITY": "error", "PYTHONHASHSEED": "0"}
     if not online:
@@ -36,9 +34,7 @@ def save_auto_tokenizer(
         return
     cause = (child.stderr.strip().splitlines() or [f"exit status {child.returncode}"])[-1][:400]
     if "trust_remote_code" in child.stderr and not trust:
-        raise TokenmillError(
-            f"The tokenizer {name} runs its own code. If you trust it, add --trust-remote-code."
-        )
+        raise TokenmillError(f"The tokenizer {name} runs its own code. If you trust it, add --trust-remote-code.")
     raise TokenmillError(f"AutoTokenizer cannot load {name}: {cause} Check --tokenizer.")
 
 
@@ -51,9 +47,7 @@ def _save(name: str, folder: Path, trust: bool, commit: str) -> None:
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust, **options)
     vocab = tokenizer.get_vocab()
     controls = {token: vocab[token] for token in tokenizer.all_special_tokens if token in vocab}
-    controls |= {
-        added.content: token for token, added in tokenizer.added_tokens_decoder.items() if added.special
-    }
+    controls |= {added.content: token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
     if len(vocab) <= len(controls) + 1:
         raise ValueError("it has no vocabulary, only special tokens.")
     tokenizer.save_pretrained(folder)
@@ -108,11 +102,7 @@ def _differs_from_its_file(spec: dict[str, Any], name: str, commit: str) -> bool
 
     from tokenmill.engine.tokenizers.references import fast
 
-    path = (
-        try_to_load_from_cache(name, "tokenizer.json", revision=commit)
-        if commit
-        else f"{name}/tokenizer.json"
-    )
+    path = try_to_load_from_cache(name, "tokenizer.json", revision=commit) if commit else f"{name}/tokenizer.json"
     if not isinstance(path, str) or not Path(path).is_file():
         return False
     own = msgspec.json.decode(Path(path).read_bytes())
@@ -121,9 +111,7 @@ def _differs_from_its_file(spec: dict[str, Any], name: str, commit: str) -> bool
 
 def _forget_the_machine(path: Path) -> None:
     settings = json.loads(path.read_text("utf-8"))
-    kept = {
-        key: value for key, value in settings.items() if key not in _LOCAL_KEYS and not key.endswith("_file")
-    }
+    kept = {key: value for key, value in settings.items() if key not in _LOCAL_KEYS and not key.endswith("_file")}
     path.write_text(json.dumps(kept, indent=2, sort_keys=True, ensure_ascii=False) + "\n", "utf-8")
 
 

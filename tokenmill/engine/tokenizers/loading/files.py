@@ -9,13 +9,11 @@ import msgspec
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
+from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA
 
 ROLE_FILES = ("special_tokens_map.json", "tokenizer_config.json")
 TEMPLATE = "chat_template.jinja"
 
-# BERT's original code, which Megatron-LM runs, keeps private-use characters and knows the final sigma.
-BERT_DROPPED = r"[\p{Cc}\p{Cf}\x{FFFD}&&[^\t\n\r]]"
-BERT_FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"
 _BERT_ROLES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
 
@@ -66,9 +64,7 @@ def save_bert_vocabulary(path: Path, folder: Path, *, lowercase: bool) -> None:
         {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
         for pattern, content in replacements.items()
     ]
-    steps += [
-        {"type": "BertNormalizer", "clean_text": False, "handle_chinese_chars": True, "lowercase": lowercase}
-    ]
+    steps += [{"type": "BertNormalizer", "clean_text": False, "handle_chinese_chars": True, "lowercase": lowercase}]
     model = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 200}
     ends = {role: [_BERT_ROLES[role], vocab[_BERT_ROLES[role]]] for role in ("cls", "sep")}
     spec = {
@@ -106,9 +102,7 @@ def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: 
     prefix, suffix = fast.surroundings(spec)
     names = {role: name for role, name in names.items() if isinstance(name, str) and name in vocab}
     # What the tokenizer itself puts around a text fills the roles that nothing names.
-    roles = ({"bos": prefix[0]} if prefix and "cls" not in names else {}) | {
-        r: vocab[n] for r, n in names.items()
-    }
+    roles = ({"bos": prefix[0]} if prefix and "cls" not in names else {}) | {r: vocab[n] for r, n in names.items()}
     if suffix and not {"eos", "sep"} & roles.keys():
         roles["eos"] = suffix[-1]
     unknown = spec["model"].get("unk_id", vocab.get(spec["model"].get("unk_token")))

@@ -36,9 +36,7 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
         fetched = known.commit if known else _cached_commit(name)
         newest = _newest_commit(name, _TIMEOUT_WITH_COPY if fetched else _TIMEOUT_WITHOUT)
     except errors.HFValidationError:
-        raise TokenmillError(
-            f"--tokenizer {name} is not a file, a folder or a Hub id. Check the path."
-        ) from None
+        raise TokenmillError(f"--tokenizer {name} is not a file, a folder or a Hub id. Check the path.") from None
     except Exception as error:  # The HTTP client's errors share no base with the Hub's.
         status = getattr(getattr(error, "response", None), "status_code", None)
         if fetched:

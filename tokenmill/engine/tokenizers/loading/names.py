@@ -65,9 +65,7 @@ def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) 
     if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):
         raise TokenmillError(f"There is no tokenizer at {name}. Check the path.")
     if name.startswith("biomegatron"):
-        raise TokenmillError(
-            f"{name} is not on the Hub. Give its vocab.txt, with --lowercase or --no-lowercase."
-        )
+        raise TokenmillError(f"{name} is not on the Hub. Give its vocab.txt, with --lowercase or --no-lowercase.")
     repository = _MEGATRON_NAMES.get(name, name)
     revision = revision_of(repository, shelf)
     return shelf.folder(
@@ -80,9 +78,7 @@ def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) 
 
 def _from_file(path: Path, recipe: Recipe, shelf: Shelf, legacy: bool) -> Path:
     if path.stat().st_size > LARGEST_FILE:
-        raise TokenmillError(
-            f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path."
-        )
+        raise TokenmillError(f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path.")
     content = checksum_range(path)
     if recipe.merges:
         merges = Path(recipe.merges).expanduser()
@@ -94,9 +90,7 @@ def _from_file(path: Path, recipe: Recipe, shelf: Shelf, legacy: bool) -> Path:
         key = _key("bert", content, lowercase)
         return shelf.folder(key, lambda draft: files.save_bert_vocabulary(path, draft, lowercase=lowercase))
     if path.suffix.lower() == ".txt":
-        raise TokenmillError(
-            f"{path} does not say whether its text is lower-cased. Add --lowercase or --no-lowercase."
-        )
+        raise TokenmillError(f"{path} does not say whether its text is lower-cased. Add --lowercase or --no-lowercase.")
     if path.suffix.lower() == ".json":
         beside = [path.with_name(name) for name in (*files.ROLE_FILES, files.TEMPLATE)]
         key = _key("json", content, _content([file for file in beside if file.is_file()]))

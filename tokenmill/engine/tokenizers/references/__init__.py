@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tokenmill.engine.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.seams import Seams
 
 _MODULES = {"backend": "fast", "json": "fast"}
 
@@ -15,6 +16,9 @@ class Reference(Protocol):
 
     longest: int
     """The most bytes that it can take as one text and stay within a worker's memory."""
+
+    @property
+    def seams(self) -> Seams | None: ...
 
     def encode(self, texts: list[bytes]) -> Ragged:
         """The ids of each text, without prefix and suffix."""

@@ -20,6 +20,7 @@ def describe(*, markers: bool) -> Card:
 
 class BytesReference:
     longest = sys.maxsize
+    seams = None
 
     def encode(self, texts: list[bytes]) -> Ragged:
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))

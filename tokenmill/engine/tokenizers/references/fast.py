@@ -11,6 +11,7 @@ from tokenizers.decoders import DecodeStream
 
 from tokenmill.engine.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 
 Spec = dict[str, Any]
 """The content of a tokenizer.json."""
@@ -90,37 +91,40 @@ def _without_specials(spec: Spec) -> Spec:
     return spec | {"model": model, "added_tokens": [a for a in spec["added_tokens"] if not a["special"]]}
 
 
+def _backend_of(spec: Spec) -> Any:
+    model = spec["model"]
+    # Loaded around a stand-in model, the added tokens keep their ids whatever the real one holds.
+    added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+    stand_in = {"type": "WordLevel", "vocab": added, "unk_token": ""}
+    backend = _parsed(spec | {"model": stand_in, "post_processor": None})
+    if model["type"] == "Unigram":
+        # The library's JSON reader can miss a score's last bit, which changes how ties fall.
+        scored = [(piece, float(score)) for piece, score in model["vocab"]]
+        backend.model = models.Unigram(scored, model["unk_id"], model["byte_fallback"])
+    else:
+        backend.model = _parsed({"model": model}).model
+    return backend
+
+
 class FastReference:
     longest = 6 << 20
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:
-        self._path, self._kind, self._parse = folder / "tokenizer.json", card.kind, parse
-
-    def spec(self) -> Spec:
-        """The settings that engines are given. They are large, so they are read anew and not kept."""
-        spec = read_spec(self._path) if self._kind == "json" else msgspec.json.decode(self._path.read_bytes())
-        return spec if self._parse else _without_specials(spec)
+        path = folder / "tokenizer.json"
+        spec = read_spec(path) if card.kind == "json" else msgspec.json.decode(path.read_bytes())
+        self.spec = spec if parse else _without_specials(spec)
+        model = self.spec["model"]
+        if "merges" in model:
+            # Only ever passed on, and ten times the size as Python objects.
+            model["merges"] = msgspec.Raw(msgspec.json.encode(model["merges"]))
+        self._backend = _backend_of(self.spec)
 
     @cached_property
-    def _backend(self) -> Any:
-        spec = self.spec()
-        model = spec["model"]
-        # Loaded around a stand-in model, the added tokens keep their ids whatever the real one holds.
-        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
-        stand_in = {"type": "WordLevel", "vocab": added, "unk_token": ""}
-        backend = _parsed(spec | {"model": stand_in, "post_processor": None})
-        if model["type"] == "Unigram":
-            # The library's JSON reader can miss a score's last bit, which changes how ties fall.
-            scored = [(piece, float(score)) for piece, score in model.pop("vocab")]
-            backend.model = models.Unigram(scored, model["unk_id"], model["byte_fallback"])
-        else:
-            backend.model = _parsed({"model": model}).model
-        return backend
+    def seams(self) -> Seams | None:
+        return seams_of_spec(self.spec)
 
     def encode(self, texts: list[bytes]) -> Ragged:
-        encodings = self._backend.encode_batch_fast(
-            [text.decode() for text in texts], add_special_tokens=False
-        )
+        encodings = self._backend.encode_batch_fast([text.decode() for text in texts], add_special_tokens=False)
         return Ragged.from_lists([encoding.ids for encoding in encodings])
 
     def normalize(self, text: str) -> str:
@@ -135,8 +139,16 @@ class FastReference:
         return self._backend.token_to_id(token)
 
     def pieces(self, ids: list[int]) -> list[str]:
-        stream = DecodeStream(skip_special_tokens=False)
-        return [stream.step(self._backend, token) or "" for token in ids]
+        if self._backend.decoder is None:
+            return [(self._backend.id_to_token(token) or "\ufffd") + " " for token in ids]
+        stream, pieces = DecodeStream(skip_special_tokens=False), []
+        for token in ids:
+            try:
+                pieces.append(stream.step(self._backend, token) or "")
+            except Exception:  # Its error for a decoder that rewrites earlier text has no narrower class.
+                stream = DecodeStream(skip_special_tokens=False)
+                pieces.append(self._backend.decode([token], skip_special_tokens=False))
+        return pieces
 
 
 load = FastReference

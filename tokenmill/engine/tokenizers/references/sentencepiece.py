@@ -10,6 +10,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenmill.engine.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.references.bytes import join_characters
+from tokenmill.engine.tokenizers.seams import Seams, seams_of_sentencepiece
 
 MODEL = "tokenizer.model"
 
@@ -50,6 +51,22 @@ class SentencePieceReference:
 
         return ModelProto.FromString(self._model)
 
+    @property
+    def is_bpe(self) -> bool:
+        return self.proto.trainer_spec.model_type == self.proto.trainer_spec.BPE
+
+    @cached_property
+    def word_seams(self) -> Seams | None:
+        seams = seams_of_sentencepiece(self.proto)
+        if seams and self.parsed:
+            return Seams(seams.kind, seams.not_after | {">"}, frozenset("<"))
+        return seams
+
+    @property
+    def seams(self) -> Seams | None:
+        # Unigram adds up scores along the whole text in single precision, so the start can decide a later tie.
+        return self.word_seams if self.is_bpe else None
+
     def encode(self, texts: list[bytes]) -> Ragged:
         if self.parsed:
             return Ragged.from_lists([self._encode_parsing(text.decode()) for text in texts])
@@ -74,9 +91,7 @@ class SentencePieceReference:
 
     def _spelling(self, token: int) -> bytes:
         piece = self._processor.id_to_piece(token)
-        return (
-            bytes.fromhex(piece[3:5]) if self._processor.is_byte(token) else piece.replace("▁", " ").encode()
-        )
+        return bytes.fromhex(piece[3:5]) if self._processor.is_byte(token) else piece.replace("▁", " ").encode()
 
 
 load = SentencePieceReference

@@ -12,6 +12,7 @@ from tokenmill.engine.tokenizers.card import Card
 
 class SlowReference:
     longest = 6 << 20
+    seams = None
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(
@@ -31,9 +32,7 @@ class SlowReference:
         if self._barred.isdisjoint(ids):
             return ids
         # The model itself knows the string as a piece, so it is never shown the string whole.
-        cuts = sorted(
-            {match.start() + 1 for control in held for match in re.finditer(re.escape(control), text)}
-        )
+        cuts = sorted({match.start() + 1 for control in held for match in re.finditer(re.escape(control), text)})
         parts = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
         return list(chain.from_iterable(map(self._encode, parts)))
 

@@ -1,0 +1,180 @@
+"""WordPiece, Unigram and SentencePiece's BPE, each breaking ties as its reference does.
+
+Each loop takes parts laid end to end, and returns their ids and the offsets of those. `fallback` holds the id
+of each byte for a model that spells unknown characters in bytes, and is otherwise empty.
+"""
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array
+from tokenmill.engine.tokenizers.compiled import ROOT, child, inlined, loop, value_at, width
+
+UNKNOWN_PENALTY = 10.0
+
+
+@inlined
+def _walk(trie: Array, node: int, data: Array, start: int, end: int) -> int:
+    while start < end and node != 0:
+        node = child(trie, node, data[start])
+        start += 1
+    return node
+
+
+@inlined
+def _longest(offsets: Array) -> int:
+    longest = 1
+    for part in range(len(offsets) - 1):
+        longest = max(longest, offsets[part + 1] - offsets[part])
+    return longest
+
+
+@loop
+def _emit(
+    out: Array, size: int, first: int, token: int, data: Array, start: int, end: int, unknown: int, fallback: Array
+) -> int:
+    """Append a piece, where -1 is an unknown one. A run of those makes a single UNK."""
+    if token < 0 and len(fallback):
+        for position in range(start, end):
+            out[size + position - start] = fallback[data[position]]
+        return size + end - start
+    if token < 0 and size > first and out[size - 1] == unknown:
+        return size
+    out[size] = unknown if token < 0 else token
+    return size + 1
+
+
+@loop
+def wordpiece(
+    data: Array, offsets: Array, trie: Array, marker: Array, unknown: int, most_characters: int
+) -> tuple[Array, Array]:
+    out, ends = np.empty(offsets[-1], np.uint32), np.zeros(len(offsets), np.int64)
+    continuation = _walk(trie, ROOT, marker, 0, len(marker))
+    size = 0
+    for part in range(len(offsets) - 1):
+        start, end = offsets[part], offsets[part + 1]
+        characters = 0
+        for position in range(start, end):
+            characters += data[position] & 0xC0 != 0x80
+        token = 0 if characters <= most_characters else -1
+        while start < end and token >= 0:
+            node, position, token = ROOT if start == offsets[part] else continuation, start, -1
+            while position < end and node != 0:
+                node = child(trie, node, data[position])
+                position += 1
+                if node != 0 and value_at(trie, node) >= 0:
+                    token, start = value_at(trie, node), position
+            out[size] = token
+            size += 1
+        if token < 0:
+            out[ends[part]], size = unknown, ends[part] + 1
+        ends[part + 1] = size
+    return out[:size], ends
+
+
+@loop
+def unigram(
+    data: Array, offsets: Array, trie: Array, scores: Array, unknown_score: float, unknown: int, fallback: Array
+) -> tuple[Array, Array, Array]:
+    """Also returns, for each part, the size of its score and its least lead over a rival, per byte."""
+    out, ends = np.empty(offsets[-1], np.uint32), np.zeros(len(offsets), np.int64)
+    leads = np.empty((len(offsets) - 1, 2), np.float32)
+    room = _longest(offsets) + 1
+    best, rival = np.empty(room, np.float64), np.empty(room, np.float64)
+    origin, tokens, path = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
+    size = 0
+    for part in range(len(offsets) - 1):
+        base, length = offsets[part], offsets[part + 1] - offsets[part]
+        for position in range(length + 1):
+            best[position] = rival[position] = -np.inf
+        best[0] = start = 0
+        while start < length:
+            following = start + width(data[base + start])
+            node, end = ROOT, start
+            while end < length and (node != 0 or end < following):
+                node = child(trie, node, data[base + end]) if node != 0 else 0
+                end += 1
+                token = value_at(trie, node) if node != 0 else -1
+                if token >= 0 or end == following:
+                    score = best[start] + (scores[token] if token >= 0 else unknown_score)
+                    rival[end] = max(rival[end], min(score, best[end]))
+                    if score > best[end]:
+                        best[end], origin[end], tokens[end] = score, start, token
+            start = following
+        steps, end, lead = 0, length, np.inf
+        while end > 0:
+            path[steps], lead = end, min(lead, best[end] - rival[end])
+            steps, end = steps + 1, origin[end]
+        for step in range(steps - 1, -1, -1):
+            end = path[step]
+            size = _emit(out, size, ends[part], tokens[end], data, base + origin[end], base + end, unknown, fallback)
+        ends[part + 1], leads[part, 0], leads[part, 1] = size, abs(best[length]), lead / length
+    return out[:size], ends, leads
+
+
+@loop
+def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> None:
+    """Set what merging a symbol with the next would gain. The tree's root is the leftmost best symbol."""
+    gains[symbol] = gain
+    node = (leaves + symbol) >> 1
+    while node:
+        left, right = tree[2 * node], tree[2 * node + 1]
+        tree[node] = left if gains[left] >= gains[right] else right
+        node >>= 1
+
+
+@loop
+def _gain(data: Array, start: int, end: int, trie: Array, scores: Array) -> float:
+    node = _walk(trie, ROOT, data, start, end)
+    return scores[value_at(trie, node)] if node != 0 and value_at(trie, node) >= 0 else -np.inf
+
+
+@loop
+def bpe(
+    data: Array, offsets: Array, trie: Array, scores: Array, unknown: int, fallback: Array, dropout: float,
+    seeds: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """Merge the best-scoring pair until none is a piece. With `dropout`, `seeds` has a number for each part."""
+    out, ends = np.empty(offsets[-1], np.uint32), np.zeros(len(offsets), np.int64)
+    room = 2 * _longest(offsets)
+    tree, gains = np.empty(2 * room, np.int32), np.empty(room, np.float32)
+    following, preceding = np.empty(room, np.int32), np.empty(room, np.int32)
+    size = 0
+    for part in range(len(offsets) - 1):
+        base, length = offsets[part], offsets[part + 1] - offsets[part]
+        state = seeds[part] if dropout else 0
+        leaves = 1
+        while leaves < length:
+            leaves *= 2
+        for symbol in range(leaves):
+            tree[leaves + symbol], gains[symbol] = symbol, -np.inf
+        for node in range(leaves - 1, 0, -1):
+            tree[node] = tree[2 * node]
+        symbol, last = 0, -1
+        while symbol < length:
+            preceding[symbol], following[symbol] = last, symbol + width(data[base + symbol])
+            if last >= 0:
+                _offer(tree, gains, leaves, last, _gain(data, base + last, base + following[symbol], trie, scores))
+            last, symbol = symbol, following[symbol]
+        while gains[tree[1]] > -np.inf:
+            symbol = tree[1]
+            state = state * 0x5851F42D4C957F2D + 0x14057B7EF767814F
+            if (state >> 40) & 0xFFFFFF < dropout * 0x1000000:
+                _offer(tree, gains, leaves, symbol, -np.inf)
+                continue
+            _offer(tree, gains, leaves, following[symbol], -np.inf)
+            end = following[symbol] = following[following[symbol]]
+            gain = -np.inf
+            if end < length:
+                preceding[end], gain = symbol, _gain(data, base + symbol, base + following[end], trie, scores)
+            _offer(tree, gains, leaves, symbol, gain)
+            if (last := preceding[symbol]) >= 0:
+                _offer(tree, gains, leaves, last, _gain(data, base + last, base + end, trie, scores))
+        symbol = 0
+        while symbol < length:
+            start, end = base + symbol, base + following[symbol]
+            node = _walk(trie, ROOT, data, start, end)
+            token = value_at(trie, node) if node != 0 else -1
+            size = _emit(out, size, ends[part], token, data, start, end, unknown, fallback)
+            symbol = following[symbol]
+        ends[part + 1] = size
+    return out[:size], ends

@@ -1,0 +1,140 @@
+"""Reads from a tokenizer's settings how its new words can be encoded without the reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array
+from tokenmill.engine.tokenizers.compiled import trie_of
+from tokenmill.engine.tokenizers.engines.memo import models
+from tokenmill.engine.tokenizers.engines.memo.spelling import BREAK, COLLAPSE, KEEP, SPLIT, Speller
+from tokenmill.engine.tokenizers.seams import BERT_FINAL_SIGMA, SPACE_MARK, is_local, steps
+
+_NO_FALLBACK = np.empty(0, np.uint32)
+
+
+@dataclass(frozen=True)
+class Native:
+    speller: Speller
+    model: Callable[[Array, Array], tuple[Array, ...]]
+    """One of the loops in models.py, with its vocabulary bound."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A SentencePiece model's ordinary pieces, as the loops in models.py take them."""
+
+    trie: Array
+    scores: Array
+    unknown: int
+    fallback: Array
+    ordinary: dict[str, int]
+
+    @classmethod
+    def of(cls, proto: Any) -> "Vocabulary":
+        pieces = proto.pieces
+        ordinary = {piece.piece: token for token, piece in enumerate(pieces) if piece.type == piece.NORMAL}
+        in_bytes = sorted((piece.piece, token) for token, piece in enumerate(pieces) if piece.type == piece.BYTE)
+        return cls(
+            trie_of(ordinary),
+            np.array([piece.score for piece in pieces], np.float64),
+            next(token for token, piece in enumerate(pieces) if piece.type == piece.UNKNOWN),
+            np.array([token for _, token in in_bytes], np.uint32),
+            ordinary,
+        )
+
+    def merge(self, data: Array, offsets: Array, dropout: float = 0, seeds: Any = ()) -> tuple[Array, Array]:
+        settings = (self.trie, self.scores, self.unknown, self.fallback)
+        return models.bpe(data, offsets, *settings, float(dropout), np.array(seeds, np.int64))
+
+
+def native_for(reference: Any) -> Native | None:
+    return _from_spec(reference) if hasattr(reference, "spec") else _from_sentencepiece(reference)
+
+
+def _between_digits(spelled: str, space: str) -> bytes | None:
+    """A character's spelling, given that of the character between two zeros."""
+    if len(spelled) < 2 or spelled[0] != "0" or spelled[-1] != "0":
+        return None
+    return spelled[1:-1].encode().replace(space.encode(), BREAK)
+
+
+def _from_sentencepiece(reference: Any) -> Native | None:
+    proto = reference.proto
+    if any(piece.type == piece.UNUSED for piece in proto.pieces):
+        return None
+    vocabulary = Vocabulary.of(proto)
+
+    def spell(character: str) -> bytes | None:
+        if character == SPACE_MARK:
+            return None
+        return _between_digits(reference.normalize(f"0{character}0").removeprefix(SPACE_MARK), SPACE_MARK)
+
+    speller = Speller(
+        spell,
+        style=COLLAPSE if proto.normalizer_spec.remove_extra_whitespaces else KEEP,
+        prefix=SPACE_MARK,
+        added=[*(piece.piece for piece in proto.pieces if piece.type == piece.USER_DEFINED), *reference.parsed],
+        reorders=False,
+    )
+    if reference.is_bpe:
+        return Native(speller, vocabulary.merge)
+    unknown_score = vocabulary.scores[list(vocabulary.ordinary.values())].min() - models.UNKNOWN_PENALTY
+    settings = (vocabulary.trie, vocabulary.scores, unknown_score, vocabulary.unknown, vocabulary.fallback)
+    return Native(speller, lambda data, offsets: models.unigram(data, offsets, *settings))
+
+
+def _from_spec(reference: Any) -> Native | None:
+    spec, model = reference.spec, reference.spec["model"]
+    normalizers, splitters = steps(spec["normalizer"]), steps(spec["pre_tokenizer"])
+    layout = (model["type"], *(step["type"] for step in splitters))
+    # Trimming touches only spaces, and only a tokenizer that drops all spaces is trusted with them below.
+    others = [step for step in normalizers if not is_local(step) and step["type"] != "Strip"]
+    if any(step.get("pattern") != {"Regex": " {2,}"} for step in others):
+        return None
+    if layout == ("WordPiece", "BertPreTokenizer") and model["unk_token"] in model["vocab"]:
+        prefix, encode = "", _wordpiece(model)
+    elif (
+        layout in (("Unigram", "WhitespaceSplit", "Metaspace"), ("Unigram", "Metaspace"))
+        and (splitters[-1]["replacement"], splitters[-1]["split"]) == (SPACE_MARK, True)
+        and splitters[-1]["prepend_scheme"] != "never"
+        and model["unk_id"] is not None
+        and not model["byte_fallback"]
+    ):
+        prefix, encode = SPACE_MARK, _unigram(model)
+    else:
+        return None
+    contextual = {prefix} | {"Σ" for step in normalizers if step.get("pattern") == {"Regex": BERT_FINAL_SIGMA}}
+    keeps_spaces = splitters[0]["type"] == "Metaspace"
+
+    def spell(character: str) -> bytes | None:
+        normalized = reference.normalize(f"0{character}0")
+        if character in contextual or (prefix and prefix in normalized):
+            return None
+        if keeps_spaces and (normalized == "00" or len(normalized.split()) > 1):
+            return None
+        return _between_digits(" ".join(word.removeprefix(prefix) for word in reference.split(normalized)), " ")
+
+    added = [token["content"] for token in spec["added_tokens"]]
+    for token in spec["added_tokens"]:
+        if token["normalized"]:
+            # Parts are laid end to end, each behind its prefix.
+            added += ["".join(reference.split(reference.normalize(token["content"]))).removeprefix(prefix)]
+    reorders = any(step["type"] != "Precompiled" for step in normalizers)
+    return Native(Speller(spell, style=SPLIT, prefix=prefix, added=added, reorders=reorders), encode)
+
+
+def _wordpiece(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, ...]]:
+    marker = np.frombuffer(model["continuing_subword_prefix"].encode(), np.uint8)
+    unknown = model["vocab"][model["unk_token"]]
+    settings = (trie_of(model["vocab"]), marker, unknown, model["max_input_chars_per_word"])
+    return lambda data, offsets: models.wordpiece(data, offsets, *settings)
+
+
+def _unigram(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, ...]]:
+    trie = trie_of({piece: token for token, (piece, _) in enumerate(model["vocab"])})
+    scores = np.array([score for _, score in model["vocab"]], np.float64)
+    settings = (trie, scores, scores.min() - models.UNKNOWN_PENALTY, model["unk_id"], _NO_FALLBACK)
+    return lambda data, offsets: models.unigram(data, offsets, *settings)

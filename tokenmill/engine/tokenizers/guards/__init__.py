@@ -1,0 +1,1 @@
+"""The three guards, for every engine: admit by a probe, route around what it did not prove, and audit."""

@@ -1,0 +1,84 @@
+"""What the probe and the audit have found about an engine on a tokenizer, kept between builds."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import key_of
+from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.contract import REFERENCE
+from tokenmill.engine.tokenizers.engines import engine_module, engine_names
+from tokenmill.engine.tokenizers.loading.shelf import Shelf
+
+_PROBE_VERSION = 1
+
+
+class Verdict(Struct, kw_only=True):
+    refusal: str | None = None
+    """Why the engine may not run this tokenizer at all."""
+    characters: list[int] = []
+    strings: list[str] = []
+    """The code points and added tokens that must go to the reference."""
+
+
+class Trial:
+    """One engine on one tokenizer."""
+
+    def __init__(self, folder: Path, fingerprint: str, engine: str) -> None:
+        self._folder, self._engine, self._shelf = folder, engine, Shelf(folder.parent)
+        self._key = key_of(fingerprint, engine, engine_module(engine).VERSION)
+
+    def verdict(self, *, parse: bool) -> Verdict:
+        name = f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
+        if verdict := self._shelf.read(name, Verdict):
+            return verdict
+        with self._shelf.turn(name):
+            if not (verdict := self._shelf.read(name, Verdict)):
+                verdict = self._probe(parse)
+                self._shelf.write(name, verdict)
+        return verdict
+
+    def _probe(self, parse: bool) -> Verdict:
+        from tokenmill.engine.tokenizers.guards.probe import probe
+        from tokenmill.engine.tokenizers.loaded import engine_in, reference_in
+
+        reference = reference_in(self._folder, parse)
+        try:
+            engine = engine_in(self._folder, parse, self._engine)
+            if engine is None:
+                return Verdict(refusal="does not run this kind of tokenizer")
+            return probe(engine, reference, Card.read(self._folder))
+        except BaseException as error:
+            if not is_engine_fault(error):
+                raise
+            return Verdict(refusal=f"failed: {str(error).partition(chr(10))[0][:100]}")
+
+    @property
+    def banned(self) -> bool:
+        return bool(self._shelf.read(f"{self._key}.ban", bool))
+
+    def ban(self) -> None:
+        self._shelf.write(f"{self._key}.ban", True)
+
+
+def is_engine_fault(error: BaseException) -> bool:
+    """Whether an error tells of the engine, not of the machine or the input. Rust's panics are no Exception."""
+    if isinstance(error, MemoryError | OSError | ImportError | TokenmillError):
+        return False
+    return isinstance(error, Exception) or type(error).__name__ == "PanicException"
+
+
+def admit(folder: Path, fingerprint: str, *, parse: bool) -> tuple[str, list[str]]:
+    """The best engine that has passed the probe and never failed an audit, and notes for the summary."""
+    notes, refusals = [], []
+    for name in engine_names():
+        trial = Trial(folder, fingerprint, name)
+        if trial.banned:
+            notes.append(f"The {name} engine failed an audit with this tokenizer, so none of its ids are used.")
+        elif refusal := trial.verdict(parse=parse).refusal:
+            refusals.append(f"{name} {refusal}")
+        else:
+            return name, notes
+    reasons = f" ({'; '.join(refusals)})" if refusals else ""
+    return REFERENCE, [*notes, f"No fast engine passed for this tokenizer{reasons}, so it runs on the reference."]

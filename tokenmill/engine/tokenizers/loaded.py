@@ -1,0 +1,21 @@
+"""What a worker keeps loaded between shards. Two of each serve both sides of a pair, or both modes."""
+
+import functools
+from pathlib import Path
+
+from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.engines import Engine, engine_module
+from tokenmill.engine.tokenizers.references import Reference, load_reference
+
+# A folder is named for its content, so what was loaded from it never goes stale.
+kept = functools.lru_cache(2)
+
+
+@kept
+def reference_in(folder: Path, parse: bool) -> Reference:
+    return load_reference(folder, Card.read(folder), parse=parse)
+
+
+@kept
+def engine_in(folder: Path, parse: bool, name: str) -> Engine | None:
+    return engine_module(name).load(reference_in(folder, parse))

@@ -1,0 +1,58 @@
+"""Deliberate departures from a tokenizer's usual ids: BPE dropout, and right-to-left order."""
+
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tokenmill.engine.arrays import Ragged, gather, offsets_of, ranges
+from tokenmill.engine.tokenizers.engines.memo.native import Vocabulary
+from tokenmill.engine.tokenizers.parts import lengths_of, replaced
+from tokenmill.engine.tokenizers.seams import SPACE_MARK
+
+
+def right_to_left(ids: Ragged) -> Ragged:
+    mirror = np.repeat(ids.offsets[:-1] + ids.offsets[1:] - 1, ids.lengths)
+    return Ragged(ids.values[mirror - np.arange(len(ids.values))], ids.offsets)
+
+
+class Dropout:
+    """Takes exact ids apart and merges them again, skipping merges at random, as SentencePiece's sampling does.
+
+    The library's own generator cannot be seeded for each text, so its ids would depend on the batch.
+    """
+
+    def __init__(self, reference: Any) -> None:
+        self._vocabulary = vocabulary = Vocabulary.of(reference.proto)
+        spellings = [b""] * (len(vocabulary.scores) + len(reference.parsed))
+        for piece, token in vocabulary.ordinary.items():
+            spellings[token] = piece.encode()
+        self._spellings = Ragged.from_lengths(np.frombuffer(b"".join(spellings), np.uint8), lengths_of(spellings))
+        # Merging word by word bounds the memory, and changes nothing unless a piece spans words.
+        apart = not any(SPACE_MARK in piece.lstrip(SPACE_MARK) for piece in vocabulary.ordinary)
+        self._opens = np.array([apart and each.startswith(SPACE_MARK.encode()) for each in spellings])
+        self._blank = np.array([each.endswith(SPACE_MARK.encode()) for each in spellings])
+
+    def apply(self, ids: Ragged, texts: list[bytes], chance: float, seed: int) -> Ragged:
+        tokens = ids.values
+        if not len(tokens):
+            return ids
+        sizes = self._spellings.lengths[tokens]
+        # Unknown, byte and user-defined pieces have no spelling here. Each stands alone and stays as it is.
+        fixed = sizes == 0
+        first = fixed.copy()
+        first[1:] |= fixed[:-1] | (self._opens[tokens[1:]] & ~self._blank[tokens[:-1]])
+        first[ids.offsets[:-1][ids.lengths > 0]] = True
+        starts = np.flatnonzero(first)
+        words_before = np.searchsorted(starts, ids.offsets)
+        counts = np.diff(words_before)
+        hashes = np.fromiter((xxhash.xxh3_64_intdigest(text, seed) for text in texts), np.uint64, len(texts))
+        seeds = np.repeat(hashes, counts) + ranges(np.zeros_like(counts), counts).astype(np.uint64)
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            seeds = (seeds ^ seeds >> np.uint64(31)) * np.uint64(multiplier)
+        data = gather(self._spellings.values, self._spellings.offsets[tokens], sizes)
+        offsets = offsets_of(sizes)[np.append(starts, len(tokens))]
+        words = Ragged(*self._vocabulary.merge(data, offsets, chance, seeds.view(np.int64)))
+        kept = Ragged(tokens[fixed], np.arange(fixed.sum() + 1))
+        words = replaced(words, np.flatnonzero(fixed[starts]), kept)
+        return Ragged(words.values, words.offsets[words_before])
