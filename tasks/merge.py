@@ -4,7 +4,7 @@ from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import key_of, write_atomically
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
-from tokenmill.engine.output import commit
+from tokenmill.engine.output import blend, commit
 from tokenmill.engine.output.manifest import MANIFEST, Manifest, encode_json, make_manifest, read_manifest
 from tokenmill.engine.output.merge import Merged, SetRecord, lay_out, place, share_out
 from tokenmill.engine.output.previous import RUN, Built, Owned
@@ -32,6 +32,7 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
     extras = format.extras({each.files: each.counts for each in sets}, fingerprint)
     extra_records = [stage_bytes(folders, from_home(folders, path), data) for path, data in extras.items()]
     support_records = support.result().records
+    support_records += [stage_bytes(folders, path, data) for path, data in blend.blend_files(job, sets).items()]
     manifest = make_manifest(job, intake, conductor.ledger, sets, extra_records, support_records)
 
     records = [record for each in sets for record in each.records] + extra_records + support_records

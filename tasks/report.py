@@ -11,6 +11,7 @@ from prefect.runtime import flow_run
 
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
+from tokenmill.engine.output import blend
 from tokenmill.engine.output.manifest import FORMAT_VERSION, Manifest
 from tokenmill.runtime.summary import summary_lines
 from tokenmill.tasks.conductor import Conductor
@@ -65,7 +66,7 @@ def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> di
             "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
         },
         "notes": [note for listing in intake.listings for note in listing.notes] + conductor.notes,
-        "usage": format_of(job).usage(paths),
+        "usage": blend.usage(job) or format_of(job).usage(paths),
     }
 
 

@@ -25,7 +25,8 @@ class Intake:
     def __init__(self, job: Job, listings: list[Listing]) -> None:
         self.job, self.listings = job, listings
         files = [[(file.name, file.stamp, file.split) for file in listing.files] for listing in listings]
-        layout = os.path.relpath(job.folders.out, job.folders.home)
+        # A blend file holds absolute paths, so moving the folder outdates it.
+        layout = os.path.relpath(job.folders.out, "/" if job.recipe.separate_sources else job.folders.home)
         self.key = key_of(job.recipe.data_settings(), settings_key(job), output_key(job), layout, files)
         """The same key means the same build, and takes no reading to find."""
         self.ledger = Ledger()

@@ -4,18 +4,18 @@ Their borders depend on the documents alone, never on shards, so neither does th
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine import store
 from tokenmill.engine.arrays import Array, offsets_of
 from tokenmill.engine.documents import Documents
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.runs import OpenRun, Run, Stream
+from tokenmill.engine.order.woven import open_entry
 
 WINDOW_WEIGHT = 1 << 25
 # A document weighs its tokens plus this, so that a window of tiny documents needs no more memory than others.
@@ -119,18 +119,18 @@ class OpenWindow:
 
     @cached_property
     def tokens(self) -> Array:
-        return self._read(store.Entry.read_tokens, self.job.dtype)
+        return self._read("read_tokens", self.job.dtype)
 
     @cached_property
     def mask(self) -> Array:
         """For conversations: 1 for each token to learn from."""
-        return self._read(store.Entry.read_mask, "u1")
+        return self._read("read_mask", "u1")
 
-    def _read(self, read: Callable[[store.Entry, Array, Array, Array], None], dtype: str) -> Array:
+    def _read(self, method: Literal["read_tokens", "read_mask"], dtype: str) -> Array:
         out = np.empty(self.documents.offsets[-1], dtype)
         position = 0
         for key, starts, lengths in self._spans:
             if count := int(lengths.sum()):
-                read(store.Entry(self.job, key), out[position : position + count], starts, lengths)
+                getattr(open_entry(self.job, key), method)(out[position : position + count], starts, lengths)
                 position += count
         return out

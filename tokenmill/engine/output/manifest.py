@@ -13,6 +13,7 @@ from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.job import Job
 from tokenmill.engine.ledger import Ledger, describe_drops, imbalances
+from tokenmill.engine.order import mix
 from tokenmill.engine.order.runs import SPLITS
 from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.output.staging import FileRecord
@@ -50,6 +51,7 @@ def make_manifest(
                 "source": source["path"],
                 "fingerprint": intake.fingerprint(number),
                 **listing.details,
+                **mix.describe(job.recipe, ledger, number),
                 **ledger.report(number),
                 "files": [{"name": file.name, "size": file.size} for file in listing.files],
             }
