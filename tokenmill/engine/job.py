@@ -55,6 +55,8 @@ class Job:
     """One for each of the recipe's columns, once they are resolved."""
     trained: tuple[str, ...] = ()
     """For each column, the path of the model that the build trained for it, or "" if the recipe names one."""
+    chat_template: str = ""
+    """The text of --chat-template, which is read once a build."""
 
     @property
     def tokenizer(self) -> "Tokenizer":

@@ -21,6 +21,8 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
         facts["dropped"] += f"; see {folders.home / REJECTS}"
     if padding := tokens.get("padding"):
         facts["padding"] = f"{padding / (padding + tokens['written']):.2%}"
+    if trained := tokens.get("trained"):
+        facts["trained"] = f"{trained:,} tokens, {trained / tokens['written']:.1%} of those written"
     if holding := documents.get("with_control_strings"):
         fate = "parsed" if manifest["recipe"]["special_tokens"] == "parse" else "kept as text"
         facts["control"] = f"{holding:,} documents hold a control string, {fate}"

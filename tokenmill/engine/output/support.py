@@ -39,8 +39,12 @@ def stage_support(job: Job, rejecting: list[Rejecting]) -> Staged:
     folders = {tokenizer.fingerprint: Path(tokenizer.folder) for tokenizer in job.tokenizers}
     for fingerprint, name in tokenizer_folders(job).items():
         folder = folders[fingerprint]
-        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-            records.append(stage_bytes(job.folders, f"{name}/{path.relative_to(folder)}", path.read_bytes()))
+        files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        if job.chat_template:
+            # Whoever trains or serves with this folder must get the template that made the data.
+            files = {path: data for path, data in files.items() if not path.startswith("additional_chat_templates/")}
+            files["chat_template.jinja"] = job.chat_template.encode()
+        records += [stage_bytes(job.folders, f"{name}/{path}", data) for path, data in sorted(files.items())]
     return Staged(records=records, size=sum(record.size for record in records))
 
 
