@@ -2,8 +2,7 @@
 
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.server import prefect_server
-from tokenmill.runtime.session import open_session
+from tokenmill.runtime.launch import launch
 from tokenmill.runtime.terminal import Reporter, terminal_reporter
 
 
@@ -12,8 +11,8 @@ def build(recipe: Recipe, *, progress: bool = False) -> Manifest:
 
     With `progress`, show what the command shows. Raises TokenmillError for anything that the caller must fix.
     """
-    with prefect_server(), open_session(recipe, terminal_reporter() if progress else Reporter()):
+    with launch(recipe, terminal_reporter() if progress else Reporter()) as run:
         # Imported only now, while the server and the workers start.
         from tokenmill.flows.build import build_flow
 
-        return build_flow(recipe.public())
+        return run(build_flow, recipe.public())

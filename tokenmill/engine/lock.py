@@ -1,25 +1,108 @@
-"""One build at a time in a folder."""
+"""One build at a time in a folder, on any number of hosts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import filelock
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Folders
+from tokenmill.engine.lease import Busy, FolderClaims, Lease
+
+Held = TypeVar("Held")
+Confirm = Callable[[], None]
+"""Raises TokenmillError if the lock has been lost."""
+
+_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL}
+_DISK_FULL = {errno.ENOSPC, errno.EDQUOT}
 
 
 @contextmanager
-def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[None]:
-    folders.private.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folders.private / "lock", thread_local=False)
+def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Confirm]:
+    """Lock the folder, creating it if need be. A folder that is created and then stays empty is removed again."""
+    new = [folder for folder in (folders.private, *folders.private.parents) if not os.path.lexists(folder)]
     try:
-        lock.acquire(blocking=wait)
-    except filelock.Timeout:
-        raise TokenmillError(
-            f"{folders.home} is busy: another tokenmill is working in it. Pass --wait, or choose another --out."
-        ) from None
-    try:
-        yield
+        with ExitStack() as stack:
+            try:
+                confirm = stack.enter_context(hold(folders.private / "lock", str(folders.home), wait=wait))
+            except OSError as error:
+                raise TokenmillError(f"Cannot write to {folders.home}: {_obstacle(folders.private, error)}") from None
+            yield confirm
     finally:
-        lock.release()
+        with suppress(OSError):
+            for folder in new:
+                folder.rmdir()
+
+
+def _obstacle(folder: Path, error: OSError) -> str:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    cause = error.strerror if nearest.is_dir() else f"{nearest} is not a folder"
+    return f"{cause}. Choose another --out."
+
+
+@contextmanager
+def hold(path: Path, place: str, *, wait: bool) -> Iterator[Confirm]:
+    """Hold `flock` and a lease together, since some file systems lack the first or keep it to one host."""
+    stack, confirm = take_turn(lambda: _take(path, place), place, wait=wait)
+    with stack:
+        yield confirm
+
+
+def take_turn(take: Callable[[], Held], place: str, *, wait: bool) -> Held:
+    while True:
+        try:
+            return take()
+        except Busy as busy:
+            if not wait:
+                raise TokenmillError(
+                    f"{place} is busy: {busy.holder} is working in it. Pass --wait, or choose another --out."
+                ) from None
+            time.sleep(0.25)
+
+
+def _take(path: Path, place: str) -> tuple[ExitStack, Confirm]:
+    with ExitStack() as stack:
+        locked = stack.enter_context(_flock(path))
+        try:
+            lease = Lease(FolderClaims(path), place)
+        except OSError as error:
+            if not (locked and error.errno in _DISK_FULL):
+                raise
+            return stack.pop_all(), lambda: None  # A full disk must not stop the command that frees it.
+        stack.callback(lease.release)
+        return stack.pop_all(), lease.confirm
+
+
+@contextmanager
+def _flock(path: Path) -> Iterator[bool]:
+    """Yields whether the file system has such locks."""
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locked = True
+            except BlockingIOError:
+                raise Busy from None
+            except OSError as error:
+                if error.errno not in _NO_FLOCK:
+                    raise
+                locked = False
+            if locked and not _is_still_at(path, file.fileno()):
+                continue  # The last holder removed this file as it left.
+            try:
+                yield locked
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    return False

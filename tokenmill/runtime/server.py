@@ -1,17 +1,128 @@
-"""The Prefect server that a build reports to."""
+"""The Prefect server that a build reports to: the user's, or else an embedded one.
 
+This module does not import Prefect, so that the embedded server can start while the build's process does.
+"""
+
+import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Generic, TypeVar
+
+from tokenmill.runtime.keeper import Keeper, Role
+
+Value = TypeVar("Value")
+
+
+class Shared(Generic[Value]):
+    """A context that the first of several threads enters, and the last one leaves."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[Value]]) -> None:
+        self._make, self._lock, self._stack, self._users = make, threading.Lock(), ExitStack(), 0
+
+    def __enter__(self) -> Value:
+        with self._lock:
+            if not self._users:
+                self._value = self._stack.enter_context(self._make())
+            self._users += 1
+            return self._value
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
+
+
+def new_password() -> str:
+    return secrets.token_urlsafe(18)
 
 
 @contextmanager
-def prefect_server() -> Iterator[None]:
-    """Within this block, flows report to the user's server or else to an embedded one. Import Prefect inside it."""
-    os.environ.update(
-        PREFECT_SERVER_ANALYTICS_ENABLED="false",
-        DO_NOT_TRACK="1",
-        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
-        PREFECT_SERVER_EPHEMERAL_ENABLED="true",
-    )
-    yield
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def private_environment() -> dict[str, str]:
+    """No telemetry, and no proxy between us and a server on this machine."""
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    direct = {} if unproxied == "*" else {"no_proxy": ",".join(filter(None, [unproxied, "127.0.0.1"]))}
+    return {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", **direct}
+
+
+@contextmanager
+def _keeper(role: Role) -> Iterator[Keeper]:
+    keeper = Keeper(role, password=new_password())
+    try:
+        yield keeper
+    finally:
+        keeper.stop()
+
+
+_private = Shared(lambda: environment(private_environment()))
+# Prefect sends all of a process's events to one server, so builds in several threads share the embedded one.
+_embedded = Shared(lambda: _keeper("serve" if "prefect.context" in sys.modules else "serve-unless-configured"))
+
+
+def _has_own_server() -> bool:
+    """As far as can be told without importing Prefect, which knows of profiles and settings files too."""
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    if "prefect.context" not in sys.modules:
+        return False
+    from prefect.context import SyncClientContext
+    from prefect.settings import get_current_settings
+
+    return bool(get_current_settings().api.url or SyncClientContext.get() or in_a_run())
+
+
+def in_a_run() -> bool:
+    """Whether the caller is inside a Prefect flow or task of its own."""
+    from prefect.context import FlowRunContext, TaskRunContext
+
+    return bool(FlowRunContext.get() or TaskRunContext.get())
+
+
+@contextmanager
+def start_keeper() -> Iterator[Keeper]:
+    """Start the keeper and, if it may be needed, the embedded server inside it. Nothing waits for either."""
+    with _private, _keeper("watch") if _has_own_server() else _embedded as keeper:
+        yield keeper
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM unwind the stack as Ctrl-C does, unless the program has a handler of its own."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For imports, a third of whose time would go to looking for garbage that is not there."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -47,7 +47,7 @@ def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
         previous.refuse_other_name(recipe.name)
         previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
         workers = stack.enter_context(closing(LocalWorkers(recipe.workers)))
-        workers.warm(warm_up, job)
+        workers.warm(workers.count, warm_up, job)
         reporter.begin("Starting")
         session = Session(job, previous, workers, reporter, began)
         stack.callback(current_session.reset, current_session.set(session))

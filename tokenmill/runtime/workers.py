@@ -1,16 +1,21 @@
-"""Worker processes on this machine. They run plain functions, and never import Prefect."""
+"""Worker processes on this machine, started as the work needs them."""
 
+import math
 import os
+import pickle
 import signal
+import socket
 import threading
-import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
-import loky
+import cloudpickle
 
 from tokenmill.engine.errors import PassingFault
+from tokenmill.runtime.children import start_python
 
 Result = TypeVar("Result")
 Lane = Literal["compute", "waiting"]
@@ -27,74 +32,141 @@ _ENVIRONMENT = {
 
 
 class Workers(Protocol):
-    count: int
-    """How many can compute at once."""
+    @property
+    def count(self) -> int:
+        """How many can compute at once."""
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
         """Run a function on a worker and wait for it. A worker's death is a PassingFault."""
 
-    def warm(self, work: Callable[..., object], *arguments: Any) -> None:
-        """Have every worker start on a function, whose result and errors do not matter."""
+    def warm(self, most: int, work: Callable[..., object], *arguments: Any) -> None:
+        """Have up to `most` workers start on a function, whose result and errors do not matter."""
 
     def close(self) -> None:
         """Stop all work at once."""
 
 
-def _start_worker(parent: int) -> None:
-    # Ctrl-C reaches the whole process group. The flow's process decides what happens.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has a CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
 
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+def result_of(reply: bytes) -> Any:
+    result, error = pickle.loads(reply)
+    if error is not None:
+        raise error
+    return result
+
+
+class Worker:
+    """One process with a socket of its own, so that its death fails no other's work and leaks nothing."""
+
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # In a group of its own, so that Ctrl-C reaches only the flow's process, which decides what happens.
+            self._process = start_python(
+                "tokenmill.runtime.worker",
+                theirs.fileno(),
+                env=_ENVIRONMENT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        ours.setblocking(True)
+        self._connection = Connection(ours.detach())
+        self._warming = False
+
+    def warm(self, request: bytes) -> None:
+        with suppress(OSError):
+            self._connection.send_bytes(request)
+            self._warming = True
+
+    def is_ready(self) -> bool:
+        """Wait for it to warm up, and tell whether it still lives."""
+        if self._warming:
+            self._warming = False
+            try:
+                self._connection.recv_bytes()
+            except (EOFError, OSError):
+                return False
+        return self._process.poll() is None
+
+    def ask(self, request: bytes) -> bytes:
+        try:
+            self._connection.send_bytes(request)
+            return self._connection.recv_bytes()
+        except (EOFError, OSError):
+            self.kill()
+            status = self._process.returncode
+            killed = status == -signal.SIGKILL
+            cause = "was killed, perhaps for lack of memory" if killed else f"died with status {status}"
+            raise PassingFault(f"A worker process {cause}.") from None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        assert self._process.stdin
+        self._process.stdin.close()
 
 
 class LocalWorkers:
-    """Each process has an executor of its own, so that its death fails no other's work."""
-
     def __init__(self, count: int | None) -> None:
-        self.count = count or loky.cpu_count()
+        self.count = count or usable_cores()
         self._cores = threading.Semaphore(self.count)
         self._lock = threading.Lock()
-        self._idle: dict[Lane, list[loky.ProcessPoolExecutor]] = {"compute": [], "waiting": []}
-        self._all: set[loky.ProcessPoolExecutor] = set()
+        self._idle: dict[Lane, list[Worker]] = {"compute": [], "waiting": []}
+        self._all: set[Worker] = set()
         self._closed = False
 
-    def _take(self, lane: Lane) -> loky.ProcessPoolExecutor:
-        with self._lock:
-            if self._closed:
-                raise InterruptedError("the build is stopping")
-            if self._idle[lane]:
-                return self._idle[lane].pop()
-            executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT)
-            self._all.add(executor)
-            return executor
-
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
+        request = cloudpickle.dumps((work, arguments))
         with self._cores if lane == "compute" else nullcontext():
-            executor = self._take(lane)
-            try:
-                return executor.submit(work, *arguments).result()
-            except loky.BrokenProcessPool as error:
-                self._all.discard(executor)
-                if self._closed:
-                    raise InterruptedError("the build is stopping") from None
-                raise PassingFault("A worker process died, perhaps for lack of memory.") from error
-            finally:
-                if executor in self._all:
-                    self._idle[lane].append(executor)
+            return result_of(self.ask(lane, request))
 
-    def warm(self, work: Callable[..., object], *arguments: Any) -> None:
-        executors = [self._take("compute") for _ in range(self.count)]
-        for executor in executors:
-            executor.submit(work, *arguments)
-        self._idle["compute"] += executors
+    def ask(self, lane: Lane, request: bytes) -> bytes:
+        # A worker that died between tasks costs no task a try.
+        while not (worker := self._take(lane)).is_ready():
+            self._discard(worker)
+        try:
+            reply = worker.ask(request)
+        except BaseException:
+            self._discard(worker)
+            self._refuse_if_closed()
+            raise
+        self._idle[lane].append(worker)
+        return reply
+
+    def warm(self, most: int, work: Callable[..., object], *arguments: Any) -> None:
+        request = cloudpickle.dumps((work, arguments))
+        workers = [self._take("compute") for _ in range(min(most, self.count))]
+        for worker in workers:
+            worker.warm(request)
+        self._idle["compute"] += workers
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for executor in list(self._all):
-            executor.shutdown(kill_workers=True)
+        for worker in list(self._all):
+            self._discard(worker)
+
+    def _take(self, lane: Lane) -> Worker:
+        with self._lock:
+            self._refuse_if_closed()
+            if self._idle[lane]:
+                return self._idle[lane].pop()
+            self._all.add(worker := Worker())
+            return worker
+
+    def _discard(self, worker: Worker) -> None:
+        worker.kill()
+        self._all.discard(worker)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise InterruptedError("the build is stopping") from None

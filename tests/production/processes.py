@@ -1,0 +1,74 @@
+"""Running the real command on a machine of its own: a fresh Prefect home, and no server."""
+
+import os
+import secrets
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+
+import psutil
+
+from tests.support import TOKENMILL, wait_until
+
+
+class Machine:
+    def __init__(self, folder, **environment):
+        self.folder, self.home, self._mark = folder, folder / "prefect", secrets.token_hex(8)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "DO_NOT"))}
+        self.environment = inherited | {"PREFECT_HOME": str(self.home), "TEST_MACHINE": self._mark, **environment}
+
+    def start(self, *arguments, command=TOKENMILL, **environment):
+        return subprocess.Popen(
+            [*command, *map(str, arguments)],
+            env=self.environment | environment,
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *arguments, status=0, **settings):
+        """Returns what the command printed."""
+        with self.start(*arguments, **settings) as process:
+            out, errors = process.communicate()
+        assert process.returncode == status, errors
+        return out + errors
+
+    def processes(self):
+        """Those that this machine's commands started, wherever they are in the tree by now."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TEST_MACHINE") == self._mark:
+                    found.append(process)
+        return found
+
+    def workers(self):
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if "tokenmill.runtime.worker" in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def wait_until_quiet(self):
+        wait_until(lambda: not self.processes(), 30)
+
+    def switch_off(self):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+
+    @property
+    def database(self):
+        return next(self.home.glob("tokenmill/*/prefect.db"))
+
+    def states(self, table):
+        """How many flow runs or task runs the embedded database has in each state."""
+        with closing(sqlite3.connect(self.database)) as database:
+            return dict(database.execute(f"SELECT state_type, count(*) FROM {table} GROUP BY 1"))
+
+
+def stored_shards(out):
+    return len(list(out.glob(".tokenmill/cache/store/*/[!.]*")))

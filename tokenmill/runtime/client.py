@@ -1,0 +1,190 @@
+"""Runs a flow against the build's Prefect server: quietly, and with every task run recorded by the end."""
+
+import copy
+import logging
+import os
+import queue
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import httpx
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.context import SyncClientContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings, temporary_settings
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from tokenmill import __version__
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.runtime import runs
+from tokenmill.runtime.keeper import Keeper
+from tokenmill.runtime.server import Shared, in_a_run
+
+Result = TypeVar("Result")
+
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: SyncPrefectClient
+    keeper: Keeper
+    server: str
+    """Names the server in notes and messages."""
+
+    def run(self, flow: Flow[..., Result], *arguments: Any) -> Result:
+        # The flow run's id is known only once it exists, so its version is what tells it from others.
+        flow, runner = copy.copy(flow), _CountingRunner()
+        flow.version, flow.task_runner = f"{__version__}+{secrets.token_hex(6)}", runner  # type: ignore[assignment]
+        ours = {"flow_version": {"any_": [flow.version]}}
+        with runs.watched(self.keeper, self.server, ours):
+            try:
+                result = flow(*arguments)
+            except httpx.HTTPError:
+                raise
+            except BaseException as error:
+                failure = error
+            else:
+                if not runs.wait_until_recorded(self.client, ours, runner.started):
+                    runs.close_runs(self.client, ours)
+                return result
+            runs.wait_until_recorded(self.client, ours, runner.started)
+            runs.close_runs(self.client, ours)
+        raise failure
+
+
+class _CountingRunner(ThreadPoolTaskRunner[Any]):
+    started = 0
+
+    def duplicate(self) -> Self:
+        return self
+
+    def submit(self, *arguments: Any, **options: Any) -> Any:
+        future = super().submit(*arguments, **options)
+        self.started += 1
+        future.wrapped_future.add_done_callback(self._uncount_if_cancelled)
+        return future
+
+    def _uncount_if_cancelled(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            self.started -= 1
+
+
+@contextmanager
+def connect(keeper: Keeper) -> Iterator[Connection]:
+    """Within this block, Prefect's settings name the server. A failure to reach it is a TokenmillError."""
+    with ExitStack() as stack:
+        url = get_current_settings().api.url or os.environ.get("PREFECT_API_URL")
+        nested = in_a_run() or SyncClientContext.get() is not None
+        embedded = not url and not nested
+        if not nested:
+            settings = {"api.url": keeper.url, **embedded_settings(keeper)} if embedded else {"api.url": url}
+            stack.enter_context(temporary_settings(settings | {"cloud.enable_orchestration_telemetry": False}))  # type: ignore[arg-type]
+            stack.callback(_quiet.reset, _quiet.set(True))
+            stack.enter_context(_silencer)
+        server = runs.EMBEDDED if embedded else _without_credentials(url or "ephemeral")
+        try:
+            client = stack.enter_context(SyncClientContext.get_or_create()).client
+            client.hello()
+        except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
+            raise TokenmillError(_unreachable(keeper if embedded else None, server, error)) from None
+        if not nested:
+            stack.enter_context(_senders)
+        runs.close_dead_runs(client, server)
+        try:
+            yield Connection(client, keeper, server)
+        except httpx.HTTPError as error:
+            raise TokenmillError(
+                f"Lost the Prefect server ({server}): {_cause(error)}. "
+                "Finished work is kept, so run the same command again."
+            ) from None
+
+
+def embedded_settings(keeper: Keeper) -> dict[str, Any]:
+    return {
+        "api.auth_string": keeper.password,
+        "api.request_timeout": 300,  # The first request waits for the server, which may have a database to make.
+        "client.server_version_check_enabled": False,
+        "client.csrf_support_enabled": False,
+        "client.max_retries": 2,
+    }
+
+
+def _without_credentials(url: str) -> str:
+    scheme, separator, rest = url.rpartition("://")
+    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, RuntimeError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"it answered {error.response.status_code} {error.response.reason_phrase}"
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _unreachable(keeper: Keeper | None, server: str, error: Exception) -> str:
+    if keeper:
+        return (
+            f"The embedded Prefect server did not start: {keeper.failure() or _cause(error)}. "
+            f"It keeps its files under {get_current_settings().home}; PREFECT_HOME moves them."
+        )
+    return (
+        f"Cannot use the Prefect server at {server}: {_cause(error)}. Start it, check PREFECT_API_URL and "
+        "PREFECT_API_AUTH_STRING or your Prefect profile, or unset them to use an embedded server."
+    )
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Keep what Prefect logs about our flows off the console. The server still gets it."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return not (_quiet.get() and record.name.startswith(("prefect", "EventsWorker", "APILogWorker", "websockets")))
+
+    handlers = [*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers]
+    handlers += [logging.lastResort] if logging.lastResort else []
+    complaining, logging.raiseExceptions = logging.raiseExceptions, False
+    for handler in handlers:
+        handler.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logging.raiseExceptions = complaining
+        for handler in handlers:
+            handler.removeFilter(is_wanted)
+
+
+@contextmanager
+def _own_senders() -> Iterator[None]:
+    """Prefect's senders of events and logs keep to the first server that they see, so start and end without any."""
+    _stop_senders()
+    try:
+        yield
+    finally:
+        _stop_senders()
+
+
+def _stop_senders() -> None:
+    senders = [each for each in EventsWorker._instances.values() if isinstance(each, EventsWorker | APILogWorker)]
+    stopping = [sender._drain() for sender in senders]
+    for sender, stopped in zip(senders, stopping, strict=True):
+        try:
+            stopped.result(timeout=3)
+        except TimeoutError:
+            # Its server is gone, and it would try every item for seconds before it let the process end.
+            with suppress(queue.Empty):
+                while True:
+                    sender._queue.get_nowait()
+            sender._queue.put(None)
+
+
+_silencer = Shared(_silence)
+_senders = Shared(_own_senders)

@@ -1,0 +1,151 @@
+"""The embedded Prefect server: Prefect's own API and database, with only the services that its use needs."""
+
+import asyncio
+import gc
+import os
+import socket
+import sqlite3
+import threading
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import prefect
+import uvicorn
+import xxhash
+from fastapi import FastAPI, WebSocket, WebSocketDisconnect
+from prefect.context import refresh_global_settings_context
+from prefect.server.database import provide_database_interface
+from prefect.server.events.schemas.events import Event, ReceivedEvent
+from prefect.server.services.task_run_recorder import record_bulk_task_run_events
+from prefect.server.utilities.subscriptions import accept_prefect_socket
+from prefect.settings import get_current_settings
+
+from tokenmill.engine.lock import hold
+from tokenmill.runtime.runs import host_folder
+
+_EVENTS_PER_WRITE = 300
+_SECONDS_BETWEEN_WRITES = 2
+# SQLite keeps this number in the file, so that migrations are checked once for each release of Prefect.
+_SCHEMA_MARK = xxhash.xxh32_intdigest(prefect.__version__.encode()) >> 1
+
+
+def serve(listener: socket.socket, unstoppable: threading.Lock, *, ui: bool) -> None:
+    """Serve until the process ends, which it must not do while `unstoppable` is held."""
+    url = _database_url()
+    settings = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": url}
+    if ui:
+        settings |= {
+            "PREFECT_UI_API_URL": "/api",
+            "PREFECT_SERVER_UI_ENABLED": "true",
+            # Prefect would copy its pages into site-packages, which may be read-only.
+            "PREFECT_UI_STATIC_DIRECTORY": str(host_folder() / "ui"),
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://127.0.0.1:{listener.getsockname()[1]}",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": str(_EVENTS_PER_WRITE),
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Rounded down, and 0 is a busy loop.
+            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": str(_EVENTS_PER_WRITE),
+        }
+    os.environ.update(settings)
+    refresh_global_settings_context()
+    with hold(host_folder() / "lock", "Prefect's database", wait=True):
+        _prepare_database(url, unstoppable)
+    from prefect.server.api.server import create_app
+
+    app = create_app() if ui else _Recording(create_app(ephemeral=True, webserver_only=True))
+    gc.freeze()
+    gc.enable()
+    config = uvicorn.Config(app, lifespan="on" if ui else "off", log_config=None, timeout_keep_alive=60)
+    uvicorn.Server(config).run([listener])
+
+
+def _database_url() -> str:
+    settings = get_current_settings()
+    configured = settings.server.database.connection_url
+    url = configured.get_secret_value() if configured else ""
+    # SQLite cannot be shared between hosts, and a home folder often is.
+    return _sqlite_url(_own_database()) if url in ("", _sqlite_url(settings.home / "prefect.db")) else url
+
+
+def _own_database() -> Path:
+    return host_folder() / "prefect.db"
+
+
+def _sqlite_url(path: Path) -> str:
+    return f"sqlite+aiosqlite:///{path}"
+
+
+def _prepare_database(url: str, unstoppable: threading.Lock) -> None:
+    """Bring the database's tables up to date."""
+    path = _own_database()
+    if url != _sqlite_url(path):
+        if get_current_settings().server.database.migrate_on_start:
+            with unstoppable:
+                asyncio.run(_migrate())
+        return
+    mark = _query(path, "PRAGMA user_version")
+    if mark == _SCHEMA_MARK:
+        return
+    if not mark:  # It is new, or its making was cut short.
+        for file in path.parent.glob(f"{path.name}*"):
+            file.unlink()
+    with unstoppable if mark else nullcontext():
+        asyncio.run(_migrate())
+        _query(path, f"PRAGMA user_version = {_SCHEMA_MARK}")
+
+
+def _query(path: Path, statement: str) -> Any:
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            return next((row[0] for row in database.execute(statement)), None)
+    except sqlite3.DatabaseError as error:
+        raise OSError(f"{path}: {error}. It holds only the history of runs, so you may delete it") from None
+
+
+async def _migrate() -> None:
+    database = provide_database_interface()
+    await database.create_db()
+    await (await database.engine()).dispose()
+
+
+class _Recording:
+    """Records task runs in place of Prefect's services: in batches, yet always before anyone asks about them."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._events: list[ReceivedEvent] = []
+        self._writing = asyncio.Lock()
+        self._timer: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket" and scope["path"] == "/api/events/in":
+            self._timer = self._timer or asyncio.create_task(self._keep_writing())
+            await self._listen(WebSocket(scope, receive, send))
+            return
+        if scope["path"].startswith("/api/task_runs/"):
+            await self._write()
+        await self._app(scope, receive, send)
+
+    async def _listen(self, websocket: WebSocket) -> None:
+        with suppress(WebSocketDisconnect):
+            if await accept_prefect_socket(websocket):
+                async for text in websocket.iter_text():
+                    event = Event.model_validate_json(text)
+                    if event.event.startswith("prefect.task-run") and event.resource.get("prefect.orchestration"):
+                        self._events.append(event.receive())
+                    if len(self._events) >= _EVENTS_PER_WRITE:
+                        await self._write()
+
+    async def _keep_writing(self) -> None:
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
+            await self._write()
+
+    async def _write(self) -> None:
+        async with self._writing:
+            while batch := self._events[:_EVENTS_PER_WRITE]:
+                try:
+                    await record_bulk_task_run_events(batch)
+                except Exception:  # A full disk, say. The next write tries again.
+                    return
+                del self._events[: len(batch)]

@@ -1,0 +1,27 @@
+"""Starts everything that a flow needs, in the order that keeps both cores busy and reports mistakes first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tokenmill.engine.recipe import Recipe
+from tokenmill.runtime.server import exit_on_sigterm, start_keeper, without_collection
+from tokenmill.runtime.session import open_session
+from tokenmill.runtime.terminal import Reporter
+
+
+@contextmanager
+def launch(recipe: Recipe, reporter: Reporter) -> Iterator[Callable[..., Any]]:
+    """Open the recipe's session. Yields `run(flow, *arguments)`; import the flow inside the block."""
+    with ExitStack() as stack:
+        stack.enter_context(exit_on_sigterm())
+        stack.enter_context(open_session(recipe, reporter))
+        keeper = stack.enter_context(start_keeper())
+        with without_collection():
+            from tokenmill.runtime.client import connect
+
+        def run(flow: Any, *arguments: Any) -> Any:
+            with connect(keeper) as connection:
+                return connection.run(flow, *arguments)
+
+        yield run
