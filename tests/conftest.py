@@ -47,16 +47,11 @@ def prefect_url():
         yield _SERVER_URL
         return
     port = _SERVER_URL.rpartition(":")[2].removesuffix("/api")
-    command = ["-m", "uvicorn", "--factory", "prefect.server.api.server:create_app", "--host", "127.0.0.1"]
-    environment = os.environ | {
-        "PREFECT_SERVER_UI_ENABLED": "false",
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
-    }
-    with subprocess.Popen(
-        [sys.executable, *command, "--port", port, "--log-level", "error"], env=environment
-    ) as server:
+    program = (
+        "import socket, threading; from tokenmill.runtime.embedded import serve\n"
+        f"serve(socket.create_server(('127.0.0.1', {port})), threading.Lock(), ui=False)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program]) as server:
         try:
             wait_until(_server_is_up)
             yield _SERVER_URL
@@ -76,7 +71,7 @@ class InlineWorkers:
         with self._computing if lane == "compute" else nullcontext():
             return work(*arguments)
 
-    def warm(self, work, *arguments):
+    def warm(self, most, work, *arguments):
         pass
 
     def close(self):

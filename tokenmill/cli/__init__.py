@@ -1,5 +1,6 @@
 """The `tokenmill` command. Each subcommand is a module with a `command`, imported only when it is used."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -39,12 +40,16 @@ def tokenmill() -> None:
 
 
 def main() -> None:
+    # Nothing here multiplies matrices, and NumPy's threads would spin while the server and the workers start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         tokenmill(prog_name="tokenmill")
     except (TokenmillError, PassingFault, OSError) as error:
         if os.environ.get("TOKENMILL_TRACEBACK"):
             raise
         sys.exit(f"Error: {printable(_explain(error))}")
+    finally:
+        gc.freeze()  # Spares the exit a search through all of Prefect's objects.
 
 
 def _explain(error: Exception) -> str:
