@@ -4,10 +4,10 @@ from collections import deque
 
 from prefect import flow
 
+from tokenmill.engine import cache
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.store import store_folder
 from tokenmill.tasks.conductor import Conductor, conduct
 from tokenmill.tasks.download import list_sources
 from tokenmill.tasks.merge import keep, merge
@@ -36,7 +36,7 @@ def _stages(conductor: Conductor) -> Manifest:
     runs = tokenize(conductor, intake, shard(conductor, listings))
     if conductor.session.previous.is_current(intake.key):
         # The output needs nothing. A damaged store is mended, but one that was cleaned away stays away.
-        if store_folder(conductor.job).exists():
+        if cache.is_claimed(conductor.job.folders):
             deque(runs, maxlen=0)
         return keep(conductor, intake)
     windows = pack(conductor, arrange(conductor, runs))

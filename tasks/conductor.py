@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from prefect import get_run_logger
 
+from tokenmill.engine import cache
 from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.outcome import Outcome
@@ -120,6 +121,7 @@ class Conductor:
 def conduct(recipe: Recipe) -> Iterator[Conductor]:
     with ExitStack() as stack:
         session = current_session.get() or stack.enter_context(open_session(recipe, Reporter()))
+        stack.enter_context(cache.in_use(session.job.folders))
         conductor = Conductor(session)
         try:
             yield conductor

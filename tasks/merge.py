@@ -1,5 +1,6 @@
 """Merge: join the parts into files, and commit them."""
 
+from tokenmill.engine import cache
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import key_of, write_atomically
 from tokenmill.engine.formats import format_of
@@ -53,6 +54,7 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
     stage_bytes(folders, RUN, encode_json(run))
     stage_bytes(folders, MANIFEST, encode_json(manifest))
     commit.commit(folders, journal)
+    cache.settle(job, conductor.cache_files)
     report.publish(conductor, manifest, run)
     return manifest
 
