@@ -6,6 +6,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tokenmill.engine.arrays import Array, Function, Ragged
@@ -23,7 +24,8 @@ def loop(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    return cast(Function, numba.njit(inline="always")(function))
+    """A step of a loop. It cannot allocate, and in return pays for no reference counts on its arrays."""
+    return cast(Function, numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True)(function))
 
 
 def padded(texts: list[bytes]) -> Array:
@@ -68,6 +70,21 @@ def _bytes_between(typing: Any, data: Any, position: Any, low: Any, high: Any) -
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> tuple[Any, Callable[..., Any]]:
     return numba.int64(numba.int64), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def prefetch(typing: Any, table: Any, row: Any) -> tuple[Any, Callable[..., Any]]:
+    """Start loading a row of a two-dimensional array, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, flag = context.make_array(signature.args[0])(context, builder, arguments[0]), ir.IntType(32)
+        start = builder.gep(array.data, [builder.mul(arguments[1], builder.extract_value(array.shape, 1))])
+        start = builder.bitcast(start, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [start, flag(0), flag(3), flag(1)])
+
+    return numba.void(table, numba.int64), generate
 
 
 @inlined

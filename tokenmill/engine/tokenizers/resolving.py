@@ -30,11 +30,12 @@ class _Side(NamedTuple):
     legacy: bool
     dropout: float
     right_to_left: bool
+    trained: bool = False
 
 
 def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
     recipe = job.recipe
-    if recipe.tokenizer is None and recipe.format != "sentences":
+    if recipe.tokenizer is None and recipe.format != "sentences" and not job.trained:
         raise TokenmillError("Name a tokenizer with --tokenizer, such as openai-community/gpt2.")
     source = _Side(recipe.tokenizer, recipe.sentencepiece_legacy, recipe.bpe_dropout, recipe.right_to_left)
     sides = [source] * len(recipe.columns)
@@ -46,12 +47,15 @@ def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
             recipe.target_bpe_dropout,
             recipe.target_right_to_left,
         )
+    for column, path in enumerate(job.trained):
+        if path:
+            sides[column] = sides[column]._replace(name=path, trained=True)
     resolved = {side: _resolve(side, recipe, Shelf.in_cache(job.folders.cache)) for side in dict.fromkeys(sides)}
     return tuple(resolved[side] for side in sides)
 
 
 def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
-    name = side.name or "UTF-8"
+    name = "trained" if side.trained else side.name or "UTF-8"
     folder = folder_for(side.name, recipe, shelf, legacy=side.legacy)
     card = Card.read(folder)
     roles = card.roles
@@ -79,7 +83,7 @@ def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
         raise TokenmillError(f"BPE dropout needs a SentencePiece BPE .model, and {name} is not one. Set it to 0.")
     engine, notes = REFERENCE, list[str]()
     if recipe.engine == "auto" and card.kind != "bytes":
-        engine, notes = admit(folder, fingerprint, parse=recipe.chat or recipe.special_tokens == "parse")
+        engine, notes = admit(folder, fingerprint, parse=recipe.parses_controls)
     return Tokenizer(
         name=name,
         folder=str(folder),

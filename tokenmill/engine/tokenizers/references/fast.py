@@ -1,15 +1,19 @@
 """The `tokenizers` library. Its interface changes between releases, so every call to it is in this file."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from tokenizers import Tokenizer, models
 from tokenizers.decoders import DecodeStream
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 
@@ -34,6 +38,11 @@ def spec_of(backend: Any) -> Spec:
 def read_spec(path: Path) -> Spec:
     """A tokenizer.json as the library understands it, with its defaults filled in and its rounding."""
     return spec_of(Tokenizer.from_str(path.read_text("utf-8-sig")))
+
+
+def spec_in(folder: Path, card: Card) -> Spec:
+    path = folder / "tokenizer.json"
+    return read_spec(path) if card.kind == "json" else msgspec.json.decode(path.read_bytes())
 
 
 def surroundings(spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -63,6 +72,18 @@ def vocabulary(spec: Spec) -> dict[str, int]:
     vocab = spec["model"]["vocab"]
     pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
     return pieces | {added["content"]: added["id"] for added in spec["added_tokens"]}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Half of the time that a large vocabulary takes to load would go to searching it for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _parsed(spec: Spec) -> Any:
@@ -95,29 +116,34 @@ def _backend_of(spec: Spec) -> Any:
     model = spec["model"]
     # Loaded around a stand-in model, the added tokens keep their ids whatever the real one holds.
     added = {token["content"]: token["id"] for token in spec["added_tokens"]}
-    stand_in = {"type": "WordLevel", "vocab": added, "unk_token": ""}
-    backend = _parsed(spec | {"model": stand_in, "post_processor": None})
+    backend = _parsed(spec | {"model": {"type": "WordLevel", "vocab": added, "unk_token": ""}})
     if model["type"] == "Unigram":
         # The library's JSON reader can miss a score's last bit, which changes how ties fall.
-        scored = [(piece, float(score)) for piece, score in model["vocab"]]
-        backend.model = models.Unigram(scored, model["unk_id"], model["byte_fallback"])
+        backend.model = models.Unigram(scored_pieces(model), model["unk_id"], model["byte_fallback"])
     else:
         backend.model = _parsed({"model": model}).model
     return backend
+
+
+def scored_pieces(model: Spec) -> list[tuple[str, float]]:
+    """The vocabulary of a loaded reference's Unigram model."""
+    return msgspec.json.decode(model["vocab"], type=list[tuple[str, float]])
 
 
 class FastReference:
     longest = 6 << 20
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:
-        path = folder / "tokenizer.json"
-        spec = read_spec(path) if card.kind == "json" else msgspec.json.decode(path.read_bytes())
-        self.spec = spec if parse else _without_specials(spec)
-        model = self.spec["model"]
-        if "merges" in model:
-            # Only ever passed on, and ten times the size as Python objects.
-            model["merges"] = msgspec.Raw(msgspec.json.encode(model["merges"]))
-        self._backend = _backend_of(self.spec)
+        with _collector_paused():
+            self.spec = spec = self._adapted(spec_in(folder, card), parse)
+            # These long lists are seldom read again, and are ten times the size as Python objects.
+            for name in ("merges", "vocab"):
+                if isinstance(spec["model"].get(name), list):
+                    spec["model"][name] = msgspec.Raw(msgspec.json.encode(spec["model"][name]))
+            self._backend = _backend_of(spec)
+
+    def _adapted(self, spec: Spec, parse: bool) -> Spec:
+        return (spec if parse else _without_specials(spec)) | {"post_processor": None}
 
     @cached_property
     def seams(self) -> Seams | None:
@@ -149,6 +175,26 @@ class FastReference:
                 stream = DecodeStream(skip_special_tokens=False)
                 pieces.append(self._backend.decode([token], skip_special_tokens=False))
         return pieces
+
+
+class AliasedReference(FastReference):
+    """Knows the added tokens in `aliases` by those names alone, so that their own spellings are text."""
+
+    def __init__(self, folder: Path, card: Card, aliases: dict[str, str]) -> None:
+        self._aliases = aliases
+        super().__init__(folder, card, parse=True)
+
+    def _adapted(self, spec: Spec, parse: bool) -> Spec:
+        added, aliases = spec["added_tokens"], self._aliases
+        marked = [token | {"special": token["content"] in aliases} for token in added]
+        renamed = [token | {"content": aliases.get(token["content"], token["content"])} for token in added]
+        # The post-processor stays, since it may trim offsets.
+        return _without_specials(spec | {"added_tokens": marked}) | {"added_tokens": renamed}
+
+    def encode_with_offsets(self, text: str) -> tuple[Array, Array]:
+        """The ids, and the (start, end) of each in characters."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return np.array(encoding.ids, np.uint32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
 
 load = FastReference

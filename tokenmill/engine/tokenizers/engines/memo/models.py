@@ -28,7 +28,7 @@ def _longest(offsets: Array) -> int:
     return longest
 
 
-@loop
+@inlined
 def _emit(
     out: Array, size: int, first: int, token: int, data: Array, start: int, end: int, unknown: int, fallback: Array
 ) -> int:
@@ -111,7 +111,7 @@ def unigram(
     return out[:size], ends, leads
 
 
-@loop
+@inlined
 def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> None:
     """Set what merging a symbol with the next would gain. The tree's root is the leftmost best symbol."""
     gains[symbol] = gain
@@ -122,7 +122,7 @@ def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> 
         node >>= 1
 
 
-@loop
+@inlined
 def _gain(data: Array, start: int, end: int, trie: Array, scores: Array) -> float:
     node = _walk(trie, ROOT, data, start, end)
     return scores[value_at(trie, node)] if node != 0 and value_at(trie, node) >= 0 else -np.inf

@@ -134,7 +134,10 @@ def _wordpiece(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, .
 
 
 def _unigram(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, ...]]:
-    trie = trie_of({piece: token for token, (piece, _) in enumerate(model["vocab"])})
-    scores = np.array([score for _, score in model["vocab"]], np.float64)
+    from tokenmill.engine.tokenizers.references.fast import scored_pieces
+
+    pieces = scored_pieces(model)
+    trie = trie_of({piece: token for token, (piece, _) in enumerate(pieces)})
+    scores = np.array([score for _, score in pieces], np.float64)
     settings = (trie, scores, scores.min() - models.UNKNOWN_PENALTY, model["unk_id"], _NO_FALLBACK)
     return lambda data, offsets: models.unigram(data, offsets, *settings)

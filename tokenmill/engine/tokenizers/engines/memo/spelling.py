@@ -89,7 +89,7 @@ def _spell(
 @functools.cache
 def _composing() -> frozenset[int]:
     """The characters that a normal form may merge into the one before."""
-    decompositions = (unicodedata.decomposition(chr(code)).split() for code in range(0x800, 0x10000))
+    decompositions = map(str.split, filter(None, map(unicodedata.decomposition, map(chr, range(0x800, 0x3100)))))
     return frozenset(int(pair[1], 16) for pair in decompositions if len(pair) == 2 and pair[0][0] != "<")
 
 

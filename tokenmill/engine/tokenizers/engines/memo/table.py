@@ -12,26 +12,26 @@ from tokenmill.engine.tokenizers.compiled import (
     load_eight,
     loop,
     lowest_bit,
+    prefetch,
 )
 from tokenmill.engine.tokenizers.seams import Seams
 
 _SLOTS = 1 << 20
-_MOST_WORDS = _SLOTS * 2 // 3
+_MOST_WORDS = _SLOTS * 3 // 4
 _MOST_IDS = 6 << 20
 _TAIL_BYTES = 16 << 20
 _HEAD = 16
 """A slot holds this much of a word. The rest is kept among the tails."""
 _LONGEST_REMEMBERED = 128
 _MOST_COLLISIONS = 64
-_COPIED_AT_ONCE = 4
+_INLINE = 7
+_AHEAD = 64
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
 
 
 @loop
-def _cut(data: Array, marks: Array, after: Array, before: Array, skipped: int, count: int) -> tuple[Array, Array]:
-    """The (start, end) of each word in `padded` texts, and the number of words before each text."""
-    words = np.empty((len(data), 2), np.int32)
-    offsets = np.zeros(count + 1, np.int64)
+def _cut(data: Array, marks: Array, after: Array, before: Array, skipped: int, words: Array, offsets: Array) -> None:
+    """Write the (start, end) of each word in `padded` texts, and the number of words before each text."""
     found = text = start = 0
     for block in range(0, len(data) - BLOCK, BLOCK):
         bits = bytes_among(data, block, marks)
@@ -47,7 +47,6 @@ def _cut(data: Array, marks: Array, after: Array, before: Array, skipped: int, c
                 if last:
                     text += 1
                     offsets[text] = found
-    return words[:found], offsets
 
 
 @inlined
@@ -58,72 +57,86 @@ def _same_tail(data: Array, start: int, end: int, tails: Array, tail: int) -> bo
     return position >= end
 
 
-@loop
-def _look_up(data: Array, words: Array, slots: Array, tails: Array, used: Array) -> tuple[Array, Array]:
-    """Each word's number, and the words that were given a new one. `used` counts numbers and tail bytes."""
-    numbers = np.empty(len(words), np.int32)
-    homes = np.empty((len(words), 3), np.int64)
-    for index in range(len(words)):
-        start, size = words[index, 0], words[index, 1] - words[index, 0]
-        first = load_eight(data, start) & _LOW_BYTES[min(size, 8)]
-        second = load_eight(data, start + 8) & _LOW_BYTES[max(0, min(size - 8, 8))]
-        mixed = first * 0x2545F4914F6CDD1D + second * 0x5851F42D4C957F2D + size
-        if size > _HEAD:
-            mixed += load_eight(data, start + size - 8) * 0x369DEA0F31A53F85
-        slot = ((mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D >> 40) & (_SLOTS - 1)
-        homes[index, 0], homes[index, 1], homes[index, 2] = first, second, slot
-    # With no branch on what it reads, this loop waits for many slots at once.
-    for index in range(len(words)):
-        slot, size = homes[index, 2], words[index, 1] - words[index, 0]
-        differs = slots[slot, 0] ^ homes[index, 0] | slots[slot, 1] ^ homes[index, 1] | slots[slot, 2] ^ size
-        numbers[index] = slots[slot, 3] | -np.int64((differs != 0) | (size > _HEAD))
-    fresh = np.empty(len(words), np.int64)
-    count = 0
-    for index in range(len(words)):
-        if numbers[index] >= 0:
-            continue
-        start, end = words[index, 0], words[index, 1]
-        first, second, slot, size = homes[index, 0], homes[index, 1], homes[index, 2], end - start
-        for _ in range(_MOST_COLLISIONS if size <= _LONGEST_REMEMBERED else 0):
-            entry = slots[slot, 2]
-            if entry == 0:
-                if used[0] < _MOST_WORDS and used[1] + size <= len(tails):
-                    slots[slot, 0], slots[slot, 1], slots[slot, 3] = first, second, used[0]
-                    slots[slot, 2] = size | (used[1] << 8 if size > _HEAD else 0)
-                    for position in range(start + _HEAD, end):
-                        tails[used[1]] = data[position]
-                        used[1] += 1
-                break
-            same_head = slots[slot, 0] == first and slots[slot, 1] == second and entry & 0xFF == size
-            if same_head and _same_tail(data, start, end, tails, entry >> 8):
-                numbers[index] = slots[slot, 3]
-                break
-            slot = (slot + 1) & (_SLOTS - 1)
-        if numbers[index] < 0:
-            numbers[index] = used[0]
-            used[0] += 1
-            fresh[count] = index
-            count += 1
-    return numbers, fresh[:count]
+@inlined
+def _find(
+    data: Array, start: int, size: int, key: tuple[int, int, int], slots: Array, tails: Array, used: Array
+) -> int:
+    """A word's number. A new word gets the next one, and a slot if there is room."""
+    first, second, slot = key[0], key[1], key[2]
+    for _ in range(_MOST_COLLISIONS if size <= _LONGEST_REMEMBERED else 0):
+        entry = slots[slot, 2]
+        if entry == 0:
+            if used[0] < _MOST_WORDS and used[1] + size <= len(tails):
+                slots[slot, 0], slots[slot, 1], slots[slot, 3] = first, second, used[0]
+                slots[slot, 2] = size | used[1] << 8
+                for position in range(start + _HEAD, start + size):
+                    tails[used[1]] = data[position]
+                    used[1] += 1
+            break
+        same_head = slots[slot, 0] ^ first | slots[slot, 1] ^ second | entry & 0xFF ^ size == 0
+        if same_head and _same_tail(data, start, start + size, tails, entry >> 8):
+            return slots[slot, 3]
+        slot = (slot + 1) & (_SLOTS - 1)
+    used[0] += 1
+    return used[0] - 1
 
 
 @loop
-def _expand(numbers: Array, offsets: Array, starts: Array, ids: Array) -> tuple[Array, Array]:
+def _look_up(data: Array, words: Array, slots: Array, tails: Array, used: Array, numbers: Array) -> int:
+    """Number the words, and move the new ones to the front. `used` counts numbers and tail bytes."""
+    keys = np.empty((_AHEAD, 3), np.int64)
+    known = used[0]
+    for group in range(0, len(words), _AHEAD):
+        count = min(_AHEAD, len(words) - group)
+        for step in range(count):
+            start = words[group + step, 0]
+            size = words[group + step, 1] - start
+            first = load_eight(data, start) & _LOW_BYTES[min(size, 8)]
+            second = load_eight(data, start + 8) & _LOW_BYTES[max(0, min(size - 8, 8))]
+            last = load_eight(data, start + max(size - 8, 0)) * (size > _HEAD)
+            mixed = first * 0x2545F4914F6CDD1D + second * 0x5851F42D4C957F2D + last * 0x369DEA0F31A53F85 + size
+            slot = ((mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D >> 40) & (_SLOTS - 1)
+            keys[step, 0], keys[step, 1], keys[step, 2] = first, second, slot
+            prefetch(slots, slot)
+        for step in range(count):
+            start, end, next_number = words[group + step, 0], words[group + step, 1], used[0]
+            number = _find(data, start, end - start, (keys[step, 0], keys[step, 1], keys[step, 2]), slots, tails, used)
+            numbers[group + step] = number
+            if number == next_number:
+                words[number - known, 0], words[number - known, 1] = start, end
+    return used[0] - known
+
+
+@loop
+def _entries_of(ids: Array, offsets: Array, start: int) -> Array:
+    """A row for each word: its count, then its ids or, if they do not fit, where they start."""
+    entries = np.zeros((len(offsets) - 1, 1 + _INLINE), np.uint32)
+    for word in range(len(entries)):
+        entries[word, 0] = count = offsets[word + 1] - offsets[word]
+        entries[word, 1] = start + offsets[word]
+        for step in range(count if count <= _INLINE else 0):
+            entries[word, 1 + step] = ids[offsets[word] + step]
+    return entries
+
+
+@loop
+def _expand(numbers: Array, offsets: Array, entries: Array, ids: Array) -> tuple[Array, Array]:
     total = 0
-    for number in numbers:
-        total += starts[number + 1] - starts[number]
-    out = np.empty(total + _COPIED_AT_ONCE, np.uint32)
+    for index in range(len(numbers)):
+        prefetch(entries, numbers[min(index + _AHEAD, len(numbers) - 1)])
+        total += entries[np.uint64(numbers[index]), 0]
+    out = np.empty(total + _INLINE, np.uint32)
     ends = np.zeros(len(offsets), np.int64)
     position = 0
     for text in range(len(offsets) - 1):
         for index in range(offsets[text], offsets[text + 1]):
-            start = starts[numbers[index]]
-            count = starts[numbers[index] + 1] - start
+            number = np.uint64(numbers[np.uint64(index)])
+            count = entries[number, 0]
             # Copying too many costs less than a loop whose length the processor cannot guess.
-            for step in range(_COPIED_AT_ONCE):
-                out[np.uint64(position + step)] = ids[np.uint64(start + step)]
-            for step in range(_COPIED_AT_ONCE, count):
-                out[np.uint64(position + step)] = ids[np.uint64(start + step)]
+            for step in range(_INLINE):
+                out[np.uint64(position + step)] = entries[number, 1 + step]
+            for step in range(count if count > _INLINE else 0):
+                out[np.uint64(position + step)] = ids[np.uint64(entries[number, 1] + step)]
             position += count
         ends[text + 1] = position
     return out[:total], ends
@@ -131,7 +144,7 @@ def _expand(numbers: Array, offsets: Array, starts: Array, ids: Array) -> tuple[
 
 def placed(array: Array, start: int, values: Array) -> Array:
     """The array with `values` written from `start`, enlarged if need be."""
-    needed = start + len(values) + _COPIED_AT_ONCE
+    needed = start + len(values)
     if needed > len(array):
         array, old = np.empty((2 * needed, *array.shape[1:]), array.dtype), array
         array[:start] = old[:start]
@@ -150,12 +163,11 @@ class WordTable:
             self._after[edges + [character.encode()[-1] for character in seams.not_after]] = False
             self._before[edges + [character.encode()[0] for character in seams.not_before]] = False
         self._tails = np.empty(_TAIL_BYTES, np.uint8)
-        self.clear()
-
-    def clear(self) -> None:
+        self._scratch = np.empty(0, np.int32)
         self._slots = np.zeros((_SLOTS, 4), np.int64)
         self._used = np.zeros(2, np.int64)
-        self._starts, self._ids = np.zeros(1, np.uint32), np.empty(_COPIED_AT_ONCE, np.uint32)
+        self._entries, self._ids = np.empty((_SLOTS, 1 + _INLINE), np.uint32), np.empty(_MOST_IDS, np.uint32)
+        self._id_count = 0
         self.known = 0
         """The number of words that have their ids."""
 
@@ -163,17 +175,22 @@ class WordTable:
         """The word numbers of `count` padded texts, and the (start, end) of the words that `learn` must get."""
         interrupted = self._used[0] != self.known
         full = self.known >= _MOST_WORDS or self._used[1] + _LONGEST_REMEMBERED > _TAIL_BYTES
-        if interrupted or full or self._starts[self.known] > _MOST_IDS:
-            self.clear()
-        words, offsets = _cut(data, self._marks, self._after, self._before, self._skipped, count)
-        numbers, fresh = _look_up(data, words, self._slots, self._tails, self._used)
-        return Ragged(numbers, offsets), words[fresh].astype(np.int64)
+        if interrupted or full or self._id_count > _MOST_IDS:
+            self._slots[:] = self._used[:] = self._id_count = self.known = 0
+        if len(self._scratch) < 3 * len(data):
+            # Reused, since fresh pages cost as much as the work.
+            self._scratch = np.empty(4 * len(data), np.int32)
+        words, offsets = self._scratch[len(data) : 3 * len(data)].reshape(-1, 2), np.zeros(count + 1, np.int64)
+        _cut(data, self._marks, self._after, self._before, self._skipped, words, offsets)
+        numbers = self._scratch[: offsets[-1]]
+        fresh = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
+        return Ragged(numbers, offsets), words[:fresh].astype(np.int64)
 
     def learn(self, ids: Ragged) -> None:
-        start = int(self._starts[self.known])
-        self._ids = placed(self._ids, start, ids.values)
-        self._starts = placed(self._starts, self.known + 1, ids.offsets[1:] + start)
+        self._entries = placed(self._entries, self.known, _entries_of(ids.values, ids.offsets, self._id_count))
+        self._ids = placed(self._ids, self._id_count, ids.values)
+        self._id_count += len(ids.values)
         self.known += len(ids)
 
     def expand(self, numbers: Ragged) -> Ragged:
-        return Ragged(*_expand(numbers.values, numbers.offsets, self._starts, self._ids))
+        return Ragged(*_expand(numbers.values, numbers.offsets, self._entries, self._ids))
