@@ -27,17 +27,24 @@ def help_text(field: FieldInfo) -> str:
     return " ".join((field.description or "").split())
 
 
+def default_text(field: FieldInfo) -> str:
+    """A field's default as a user would type it, or "" if it is unset."""
+    default = field.default
+    if field.is_required() or default is None:
+        return ""
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return ", ".join(map(str, default)) if isinstance(default, list) else str(default)
+
+
 def _option(name: str, field: FieldInfo) -> click.Option:
     """Values stay text, and unset ones None: the recipe converts and checks them, and knows the defaults."""
     kind = plain_type(field.annotation)
     text = help_text(field)
+    if (default := default_text(field)) not in ("", "off"):
+        text += f"  [default: {default}]"
     if kind is bool:
-        negative = f"/--no-{flag(name)[2:]}"
-        return click.Option(
-            [flag(name) + negative], default=None, help=text + ("  [default: on]" * bool(field.default))
-        )
-    if not field.is_required() and field.default not in (None, []):
-        text += f"  [default: {', '.join(field.default) if isinstance(field.default, list) else field.default}]"
+        return click.Option([f"{flag(name)}/--no-{flag(name)[2:]}"], default=None, help=text)
     metavar = f"[{'|'.join(map(str, get_args(kind)))}]" if get_origin(kind) is Literal else _METAVARS.get(kind)
     return click.Option([flag(name)], multiple=get_origin(kind) is list, metavar=metavar, help=text)
 
