@@ -1,0 +1,1 @@
+"""Finds where sentences start. A splitter only proposes borders, so it cannot lose or move text."""
