@@ -40,10 +40,12 @@ class Intake:
     def add(self, shard: Shard, stored: Stored) -> Run:
         if self._file != (shard.source, shard.first_file):
             self._file, self._lines_before = (shard.source, shard.first_file), 0
+        recipe = self.job.recipe
+        language = recipe.sources[shard.source].language if recipe.format == "nemo-tar" else None
         run = Run(
             entry=stored.key,
             base=(*self._file, self._lines_before),
-            stream=Stream(shard.split or "train", self.job.recipe.sources[shard.source].language or ""),
+            stream=Stream(shard.split or "train", language or ""),
             documents=stored.documents,
             tokens=stored.tokens,
         )

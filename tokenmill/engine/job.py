@@ -57,6 +57,8 @@ class Job:
     """For each column, the path of the model that the build trained for it, or "" if the recipe names one."""
     chat_template: str = ""
     """The text of --chat-template, which is read once a build."""
+    punkt: str = ""
+    """The store's key for Punkt's parameters, if the build splits sentences with it."""
 
     @property
     def tokenizer(self) -> "Tokenizer":
