@@ -5,15 +5,20 @@ Layout: MAGIC, the row count as a u64, that many int64 ends among the records, t
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
+from tokenmill.engine.arrays import Array
 from tokenmill.engine.documents import ORIGIN
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.base import FileSet, Layout, Part, Section
 from tokenmill.engine.job import Job
 from tokenmill.engine.packing.rows import Kind, Rows
 
 MAGIC = b"TMTRACE1"
+_HEADER_SIZE = len(MAGIC) + 8
+_LENGTH_COUNT = "length_"
 RECORD = np.dtype(
     [
         ("origin", ORIGIN),
@@ -42,9 +47,54 @@ def encode(rows: Rows, part: Part) -> None:
     part.write("trace", records)
     part.write("trace_ends", part.counts["traced"] + np.cumsum(np.bincount(row, minlength=len(rows))))
     part.counts["traced"] += len(records)
+    _count_lengths(documents.lengths[document[records["offset"] == 0]], part)
+
+
+def _count_lengths(lengths: Array, part: Part) -> None:
+    for bits, count in enumerate(np.bincount(np.frexp(lengths)[1]).tolist()):
+        if count:
+            part.counts[f"{_LENGTH_COUNT}{(1 << bits) >> 1}"] += count
+
+
+def length_histogram(counts: Mapping[str, int]) -> dict[int, int]:
+    """From a set's counts: by power of two, how many documents have at least that many tokens, but not twice."""
+    return {int(name.removeprefix(_LENGTH_COUNT)): n for name, n in counts.items() if name.startswith(_LENGTH_COUNT)}
 
 
 def layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
     path = job.folders.home / "trace" / f"{files.stream}-{files.number:05d}.trace"
     header = MAGIC + counts.get("rows", 0).to_bytes(8, "little")
     return {os.path.relpath(path, job.folders.out): [header, Section("trace_ends", "traced"), Section("trace")]}
+
+
+class Trace:
+    """Reads a trace. Nothing is mapped, so memory holds only what is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            header = file.read(_HEADER_SIZE)
+        self.rows = int.from_bytes(header[len(MAGIC) :], "little")
+        self._records_start = _HEADER_SIZE + 8 * self.rows
+        self.size, spare = divmod(path.stat().st_size - self._records_start, RECORD.itemsize)
+        """How many records."""
+        if not header.startswith(MAGIC) or self.size < 0 or spare or self.borders(self.rows, self.rows)[0] != self.size:
+            raise self._damaged()
+
+    def _damaged(self) -> TokenmillError:
+        return TokenmillError(f"{self.path} is damaged. Run the build again.")
+
+    def borders(self, start: int, stop: int) -> Array:
+        """Where each of these rows starts among the records, and where the last one ends."""
+        borders = np.fromfile(self.path, "<i8", stop - start + 1, offset=_HEADER_SIZE + 8 * (start - 1))
+        if not start:
+            borders[0] = 0
+        if borders[0] < 0 or borders[-1] > self.size or (np.diff(borders) < 0).any():
+            raise self._damaged()
+        return borders
+
+    def records(self, start: int, stop: int) -> Array:
+        return np.fromfile(self.path, RECORD, stop - start, offset=self._records_start + start * RECORD.itemsize)
+
+    def row(self, number: int) -> Array:
+        return self.records(*self.borders(number, number + 1).tolist())

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import click
+
+from tokenmill.runtime.terminal import format_size, printable
+
+
+@click.command("clean")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def command(folder: Path) -> None:
+    """Free a build's cache. Its output stays usable.
+
+    In a shared cache, what other output folders use is kept.
+    """
+    from tokenmill.engine.cache.clean import clean
+
+    cleaned = clean(folder)
+    click.echo(f"Freed {format_size(cleaned.freed)}.")
+    for cache, size in cleaned.kept.items():
+        if size:
+            click.echo(printable(f"{format_size(size)} stays in {cache}, for other builds."))
