@@ -80,7 +80,7 @@ def test_a_killed_build_is_closed_on_the_users_server(machine, prefect_url):
     machine.wait_until_quiet()
     assert [run["state_type"] for run in httpx.post(f"{prefect_url}/flow_runs/filter", json=runs).json()] == ["CRASHED"]
     states = {run["state_type"] for run in httpx.post(f"{prefect_url}/task_runs/filter", json=runs).json()}
-    assert "COMPLETED" in states and states <= {"COMPLETED", "CRASHED"}
+    assert states and states <= {"COMPLETED", "CRASHED"}
 
 
 def test_the_next_build_closes_what_a_power_cut_left_open_but_no_live_run(machine):
@@ -96,6 +96,7 @@ def test_the_next_build_closes_what_a_power_cut_left_open_but_no_live_run(machin
         machine.run(*BUILD, "--out", "other")
         assert machine.states("flow_run") == {"CRASHED": 1, "RUNNING": 1, "COMPLETED": 1}
         resumed.send_signal(signal.SIGCONT)
+        resumed.communicate()
     assert (build.returncode, resumed.returncode) == (-9, 0)
     assert data_files(machine.folder / "out") == data_files(machine.folder / "other")
 

@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 
 def start_python(module: str, *arguments: object, env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
     """Run a module's `main` with this process's import path. Its standard input ends when this process does."""
-    path = [entry or os.curdir for entry in sys.path]
+    path = [str(Path(entry).absolute()) for entry in sys.path]
     code = f"import sys; sys.path[:] = {path!a}; from {module} import main; main(*sys.argv[1:])"
     # The code comes through the environment, so that `ps` shows a short line that says what the process is.
     command = [sys.executable, "-P", "-c", f"import os; exec(os.environ.pop('TOKENMILL_CHILD'))  # {module}"]

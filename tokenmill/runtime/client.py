@@ -6,11 +6,11 @@ import os
 import queue
 import secrets
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import httpx
 from prefect import Flow
@@ -89,7 +89,7 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
             stack.enter_context(temporary_settings(settings | {"cloud.enable_orchestration_telemetry": False}))  # type: ignore[arg-type]
             stack.callback(_quiet.reset, _quiet.set(True))
             stack.enter_context(_silencer)
-        server = runs.EMBEDDED if embedded else _without_credentials(url or "ephemeral")
+        server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
             client = stack.enter_context(SyncClientContext.get_or_create()).client
             client.hello()
@@ -107,6 +107,18 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
             ) from None
 
 
+def read_secret(block: str) -> str:
+    from prefect.blocks.system import Secret
+
+    try:
+        return str(cast(Secret[Any], Secret.load(block, _sync=True)).get())  # type: ignore[call-arg]
+    except ValueError:
+        raise TokenmillError(
+            f"The Prefect server has no Secret block named {block!r}. Create it under Blocks in the UI, or leave out "
+            "--secret and set the variable yourself."
+        ) from None
+
+
 def embedded_settings(keeper: Keeper) -> dict[str, Any]:
     return {
         "api.auth_string": keeper.password,
@@ -117,9 +129,9 @@ def embedded_settings(keeper: Keeper) -> dict[str, Any]:
     }
 
 
-def _without_credentials(url: str) -> str:
+def name_of_server(url: str) -> str:
     scheme, separator, rest = url.rpartition("://")
-    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+    return scheme + separator + rest.rpartition("@")[2].partition("?")[0].rstrip("/")
 
 
 def _cause(error: BaseException) -> str:
@@ -165,25 +177,27 @@ def _silence() -> Iterator[None]:
 @contextmanager
 def _own_senders() -> Iterator[None]:
     """Prefect's senders of events and logs keep to the first server that they see, so start and end without any."""
-    _stop_senders()
+    flush_senders()
     try:
         yield
     finally:
-        _stop_senders()
+        flush_senders()
 
 
-def _stop_senders() -> None:
-    senders = [each for each in EventsWorker._instances.values() if isinstance(each, EventsWorker | APILogWorker)]
-    stopping = [sender._drain() for sender in senders]
-    for sender, stopped in zip(senders, stopping, strict=True):
-        try:
-            stopped.result(timeout=3)
-        except TimeoutError:
-            # Its server is gone, and it would try every item for seconds before it let the process end.
-            with suppress(queue.Empty):
-                while True:
-                    sender._queue.get_nowait()
-            sender._queue.put(None)
+def flush_senders() -> None:
+    """Send the events and logs that are queued. Prefect starts new senders when it needs them."""
+    senders = [each for each in list(EventsWorker._instances.values()) if isinstance(each, EventsWorker | APILogWorker)]
+    for sender, stopped in [(sender, sender._drain()) for sender in senders]:
+        queued = sender._queue.qsize()
+        while not wait([stopped], timeout=4).done:
+            before, queued = queued, sender._queue.qsize()
+            if before - queued < 3:
+                # Its server is gone, and it would try every item for seconds before it let the process end.
+                with suppress(queue.Empty):
+                    while True:
+                        sender._queue.get_nowait()
+                sender._queue.put(None)
+                break
 
 
 _silencer = Shared(_silence)

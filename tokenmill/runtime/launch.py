@@ -1,7 +1,7 @@
 """Starts everything that a flow needs, in the order that keeps both cores busy and reports mistakes first."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from tokenmill.engine.recipe import Recipe
@@ -15,13 +15,14 @@ def launch(recipe: Recipe, reporter: Reporter) -> Iterator[Callable[..., Any]]:
     """Open the recipe's session. Yields `run(flow, *arguments)`; import the flow inside the block."""
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
-        stack.enter_context(open_session(recipe, reporter))
+        if not recipe.secret:  # Otherwise the session has to wait for the server, which holds the secrets.
+            stack.enter_context(open_session(recipe, reporter))
         keeper = stack.enter_context(start_keeper())
         with without_collection():
             from tokenmill.runtime.client import connect
 
         def run(flow: Any, *arguments: Any) -> Any:
-            with connect(keeper) as connection:
+            with connect(keeper) as connection, open_session(recipe, reporter) if recipe.secret else nullcontext():
                 return connection.run(flow, *arguments)
 
         yield run

@@ -79,6 +79,12 @@ def wait_until_recorded(client: SyncPrefectClient, runs: Filter, count: int) -> 
     return True
 
 
+def wait_until_none_open(client: SyncPrefectClient, runs: Filter) -> None:
+    deadline = time.monotonic() + _RECORDER_PATIENCE
+    while _post(client, "/task_runs/count", {"flow_runs": runs, "task_runs": _OPEN}) and time.monotonic() < deadline:
+        time.sleep(0.2)
+
+
 def close_runs(client: SyncPrefectClient, runs: Filter) -> int:
     """End the flow runs and their task runs that are still open, and return how many there were."""
     state = {"type": "CRASHED", "message": "The process that ran it ended."}

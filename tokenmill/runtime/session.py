@@ -11,13 +11,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from tokenmill.engine.job import Folders, Job
-from tokenmill.engine.lock import hold_folder
+from tokenmill.engine.lock import Confirm, hold_folder
 from tokenmill.engine.output.commit import finish_interrupted
 from tokenmill.engine.output.manifest import MANIFEST
 from tokenmill.engine.output.previous import REPORT, RUN, Previous
 from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.running import bucket_url
+from tokenmill.engine.remote.output import RemoteOutput, hold_remote
 from tokenmill.engine.warmup import warm_up
+from tokenmill.runtime.server import environment
 from tokenmill.runtime.terminal import Reporter
 from tokenmill.runtime.workers import LocalWorkers, Workers
 
@@ -30,6 +33,9 @@ class Session:
     workers: Workers
     reporter: Reporter
     began: float
+    confirm: Confirm
+    remote: RemoteOutput | None
+    """If the output is in a bucket."""
 
 
 current_session: ContextVar[Session | None] = ContextVar("session", default=None)
@@ -37,18 +43,43 @@ current_session: ContextVar[Session | None] = ContextVar("session", default=None
 
 @contextmanager
 def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
+    """A recipe with secrets needs a Prefect server at hand."""
     began = time.monotonic()
     job = Job(recipe, Folders.of(recipe))
     with ExitStack() as stack:
         stack.callback(reporter.close)
-        stack.enter_context(hold_folder(job.folders, wait=recipe.wait))
-        finish_interrupted(job.folders)
-        previous = Previous(job.folders)
+        secrets = _load_secrets(recipe)
+        stack.enter_context(environment(secrets))
+        confirm = stack.enter_context(hold_folder(job.folders, wait=recipe.wait))
+        if bucket_url(recipe.out):
+            remote = stack.enter_context(hold_remote(job.folders, wait=recipe.wait))
+            previous = remote.previous()
+        else:
+            finish_interrupted(job.folders)
+            remote, previous = None, Previous(job.folders)
         previous.refuse_other_name(recipe.name)
         previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
-        workers = stack.enter_context(closing(LocalWorkers(recipe.workers)))
+        workers = stack.enter_context(closing(_start_workers(job, secrets, reporter)))
         workers.warm(workers.count, warm_up, job)
-        reporter.begin("Starting")
-        session = Session(job, previous, workers, reporter, began)
+        session = Session(job, previous, workers, reporter, began, confirm, remote)
         stack.callback(current_session.reset, current_session.set(session))
         yield session
+
+
+def _load_secrets(recipe: Recipe) -> dict[str, str]:
+    if not recipe.secret:
+        return {}
+    from tokenmill.runtime.client import read_secret
+
+    return {variable: read_secret(block) for variable, block in (each.split("=") for each in recipe.secret)}
+
+
+def _start_workers(job: Job, secrets: dict[str, str], reporter: Reporter) -> Workers:
+    if not job.recipe.cluster:
+        reporter.begin("Starting")
+        return LocalWorkers(job.recipe.workers)
+    from tokenmill.runtime.cluster import ClusterWorkers
+
+    workers = ClusterWorkers(job, secrets)
+    reporter.begin("Starting" if workers.threads else "Waiting for the cluster's first worker")
+    return workers

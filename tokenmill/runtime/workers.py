@@ -6,7 +6,7 @@ import pickle
 import signal
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -67,14 +67,15 @@ def result_of(reply: bytes) -> Any:
 class Worker:
     """One process with a socket of its own, so that its death fails no other's work and leaks nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, directory: str | None, environment: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             # In a group of its own, so that Ctrl-C reaches only the flow's process, which decides what happens.
             self._process = start_python(
                 "tokenmill.runtime.worker",
                 theirs.fileno(),
-                env=_ENVIRONMENT,
+                env={**_ENVIRONMENT, **environment},
+                cwd=directory,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -116,7 +117,10 @@ class Worker:
 
 
 class LocalWorkers:
-    def __init__(self, count: int | None) -> None:
+    def __init__(
+        self, count: int | None, *, directory: str | None = None, environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._directory, self._environment = directory, environment or {}
         self.count = count or usable_cores()
         self._cores = threading.Semaphore(self.count)
         self._lock = threading.Lock()
@@ -130,6 +134,7 @@ class LocalWorkers:
             return result_of(self.ask(lane, request))
 
     def ask(self, lane: Lane, request: bytes) -> bytes:
+        """Run a pickled call, however many are running."""
         # A worker that died between tasks costs no task a try.
         while not (worker := self._take(lane)).is_ready():
             self._discard(worker)
@@ -160,7 +165,7 @@ class LocalWorkers:
             self._refuse_if_closed()
             if self._idle[lane]:
                 return self._idle[lane].pop()
-            self._all.add(worker := Worker())
+            self._all.add(worker := Worker(self._directory, self._environment))
             return worker
 
     def _discard(self, worker: Worker) -> None:

@@ -1,0 +1,57 @@
+"""The session of a flow run that Prefect started, from a form or a schedule."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from prefect.context import FlowRunContext
+
+from tokenmill.engine.lease import Owner
+from tokenmill.engine.recipe import Recipe
+from tokenmill.runtime import runs
+from tokenmill.runtime.client import flush_senders, name_of_server
+from tokenmill.runtime.server import start_keeper
+from tokenmill.runtime.session import Session, open_session
+from tokenmill.runtime.terminal import Reporter
+
+SERVED_BY = "TOKENMILL_SERVED_BY"
+"""The environment variable in which `ui` and `serve` name their own process."""
+SETTLE_SECONDS = 300
+
+
+def on_a_schedule(recipe: Recipe) -> Recipe:
+    """Nobody is there to see that the input is whole, or to run the command again when the folder is free."""
+    settle = SETTLE_SECONDS if recipe.settle is None else recipe.settle
+    return recipe.model_copy(update={"settle": settle, "wait": True})
+
+
+@contextmanager
+def deployed_session(recipe: Recipe) -> Iterator[Session]:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    if server := os.environ.get(SERVED_BY):
+        threading.Thread(target=_end_with, args=(msgspec.json.decode(server, type=Owner),), daemon=True).start()
+    if context.flow_run.auto_scheduled:
+        recipe = on_a_schedule(recipe)
+    ours = {"id": {"any_": [str(context.flow_run.id)]}}
+    failure = None
+    with start_keeper() as keeper, runs.watched(keeper, name_of_server(str(context.client.api_url)), ours):
+        try:
+            with open_session(recipe, Reporter()) as session:
+                yield session
+        except BaseException as error:  # The flow's own state is for Prefect to set, not for the keeper.
+            failure = error
+        flush_senders()
+        runs.wait_until_none_open(context.client, ours)  # type: ignore[arg-type]
+    if failure:
+        raise failure
+
+
+def _end_with(server: Owner) -> None:
+    while server.is_alive() is not False:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)

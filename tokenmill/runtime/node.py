@@ -1,0 +1,100 @@
+"""A Dask worker's part in a build: it hands each task to a process of its own, as a local build would.
+
+Dask runs tasks in threads, while the engine expects a process to itself, the build's working directory and its
+own memory settings. A task that crashes then also spares the Dask worker.
+"""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from tokenmill.runtime.workers import Lane, LocalWorkers
+
+# Those that decide a build's bytes.
+_LIBRARIES = (
+    *("tokenmill", "tokenizers", "transformers", "sentencepiece", "gigatoken"),
+    *("sentencex", "nltk", "jinja2", "numpy", "pyarrow"),
+)
+
+_pools: dict[str, LocalWorkers] = {}
+_lock = threading.Lock()
+
+
+def installed_versions() -> dict[str, str]:
+    found = dict.fromkeys(_LIBRARIES, "none")
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a build asks of every machine that works for it."""
+
+    client: str
+    """Dask's name for the build's connection."""
+    versions: dict[str, str]
+    paths: list[str]
+    """These must exist. Some are files that the build has just made, which prove that their folders are shared."""
+    directory: str
+    environment: dict[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Errand:
+    terms: Terms
+    lane: Lane
+    request: bytes = field(repr=False)
+    """Dask logs a failed task's arguments, and this may hold a URL's password."""
+
+
+def unmet(terms: Terms) -> str | None:
+    """Why this machine cannot work for the build, if it cannot."""
+    for name, version in installed_versions().items():
+        if version != terms.versions.get(name):
+            return f"it has {name} {version}, not {terms.versions.get(name)}. Install the same versions everywhere"
+    for path in map(Path, terms.paths):
+        with suppress(OSError):
+            os.close(os.open(path.parent, os.O_RDONLY))  # Makes NFS look at the folder again.
+        if not os.access(path, os.R_OK):
+            shown = path.parent if path.name.startswith(".probe-") else path
+            return f"it does not share {shown} with this machine. Mount it at the same path everywhere"
+    return None
+
+
+def run_errand(errand: Errand) -> bytes | str:
+    """The pickled reply, or else why this machine is unfit."""
+    import distributed
+
+    terms = errand.terms
+    with _lock:
+        if terms.client not in _pools:
+            if problem := unmet(terms):
+                return f"{distributed.get_worker().address}: {problem}"
+            directory = terms.directory if Path(terms.directory).is_dir() else None
+            _pools[terms.client] = LocalWorkers(1, directory=directory, environment=terms.environment)
+            threading.Thread(target=_end_with_build, args=(distributed.get_client(), terms.client), daemon=True).start()
+        pool = _pools[terms.client]
+    if errand.lane == "waiting":
+        distributed.secede()  # Gives this thread's place to a task that computes.
+    return pool.ask(errand.lane, errand.request)
+
+
+def dismiss(build: str) -> None:
+    """Stop a build's processes. Its closed pool stays, and refuses the tasks that arrive late."""
+    with _lock:
+        pool = _pools.setdefault(build, LocalWorkers(1))
+    pool.close()
+
+
+def _end_with_build(client: object, build: str) -> None:
+    """A build that is killed cannot dismiss its processes, which must not write on behind its back."""
+    with suppress(Exception):
+        while client.run_on_scheduler(lambda dask_scheduler: build in dask_scheduler.clients):  # type: ignore[attr-defined]
+            time.sleep(0.5)
+    dismiss(build)
