@@ -15,8 +15,8 @@ from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.session import Session, current_session, open_session
-from tokenmill.runtime.terminal import Reporter
+from tokenmill.runtime.deployed import deployed_session
+from tokenmill.runtime.session import Session, current_session
 from tokenmill.runtime.workers import Lane
 
 Result = TypeVar("Result")
@@ -120,7 +120,7 @@ class Conductor:
 @contextmanager
 def conduct(recipe: Recipe) -> Iterator[Conductor]:
     with ExitStack() as stack:
-        session = current_session.get() or stack.enter_context(open_session(recipe, Reporter()))
+        session = current_session.get() or stack.enter_context(deployed_session(recipe))
         stack.enter_context(cache.in_use(session.job.folders))
         conductor = Conductor(session)
         try:

@@ -14,6 +14,7 @@ from tokenmill.engine.output.support import Staged, stage_support
 from tokenmill.tasks import report
 from tokenmill.tasks.conductor import Conductor, StageFigures
 from tokenmill.tasks.step import Call, Step
+from tokenmill.tasks.upload import deliver
 from tokenmill.tasks.write import Parts
 
 MERGE = Step("merge", place, Merged, per_folder=True)
@@ -53,7 +54,7 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
     run = report.describe_run(conductor, intake, manifest)
     stage_bytes(folders, RUN, encode_json(run))
     stage_bytes(folders, MANIFEST, encode_json(manifest))
-    commit.commit(folders, journal)
+    deliver(conductor, journal)
     cache.settle(job, conductor.cache_files)
     report.publish(conductor, manifest, run)
     return manifest

@@ -66,7 +66,7 @@ def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> di
             "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
         },
         "notes": [note for listing in intake.listings for note in listing.notes] + conductor.notes,
-        "usage": blend.usage(job) or format_of(job).usage(paths),
+        "usage": job.folders.shown(blend.usage(job) or format_of(job).usage(paths)),
     }
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from tokenmill.engine.files import stamp
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.running import bucket_url
+from tokenmill.engine.remote.places import local_folder
 
 if TYPE_CHECKING:
     from tokenmill.engine.tokenizers import Tokenizer
@@ -23,13 +25,21 @@ class Folders:
     home: Path
     """The manifest and tokenmill's other files: `out`, unless the recipe moves them."""
     cache: Path
+    remote_out: str = ""
+    remote_cache: str = ""
+    """Where these are set, `out` and `cache` are working folders that stand in for the URLs."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Folders":
-        out = Path(recipe.out).expanduser().resolve()
+        out = local_folder(recipe, recipe.out)
         home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
-        shared = recipe.cache_dir or os.environ.get("TOKENMILL_CACHE")
-        return cls(out, home, Path(shared).expanduser().resolve() if shared else home / PRIVATE_FOLDER / "cache")
+        shared = recipe.shared_cache
+        cache = local_folder(recipe, shared) if shared else home / PRIVATE_FOLDER / "cache"
+        return cls(out, home, cache, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
+
+    def shown(self, text: object) -> str:
+        """A path, or text with paths in it, as the user knows them."""
+        return str(text).replace(str(self.out), self.remote_out or str(self.out))
 
     @property
     def private(self) -> Path:

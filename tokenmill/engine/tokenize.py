@@ -14,6 +14,7 @@ from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.ledger import Counts
 from tokenmill.engine.outcome import Outcome
+from tokenmill.engine.remote import cache as remote_cache
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.tokenizers import open_encoder
 from tokenmill.engine.units import Units, combine_hashes, prepared, unit_kind
@@ -48,10 +49,11 @@ def entry_key(job: Job, content_key: str) -> str:
 def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
     """Store a shard's tokens, unless they are there. `share` bounds its part of the input from above."""
     key = entry_key(job, sources.content_key(job, shard))
-    reused = store.is_intact(job, key)
+    reused = store.is_intact(job, key) or remote_cache.pull(job, key)
     if not reused:
         with store.new_entry(job, key) as entry:
             _ShardTokenizer(job, shard, key, share, entry).run()
+    remote_cache.push(job, key)
     entry_file = store.Entry(job, key)
     stored: Stored = entry_file.details(Stored)
     if stored.last_rejected_file is not None:

@@ -18,7 +18,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     }
     facts["dropped"] = describe_drops(manifest) or "nothing"
     if documents["dropped"].get("bad_record"):
-        facts["dropped"] += f"; see {folders.home / REJECTS}"
+        facts["dropped"] += f"; see {folders.shown(folders.home / REJECTS)}"
     if padding := tokens.get("padding"):
         facts["padding"] = f"{padding / (padding + tokens['written']):.2%}"
     if trained := tokens.get("trained"):
@@ -28,7 +28,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
         facts["control"] = f"{holding:,} documents hold a control string, {fate}"
     facts["shards"] = f"{shards['computed']:,} tokenized, {shards['cached']:,} cached; engine: {run['engine']}"
     return [
-        f"Built {folders.out} in {run['seconds']:.1f} s{rate}",
+        f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),
         *(f"Note: {note}" for note in run["notes"]),
         "For the trainer:",

@@ -74,7 +74,13 @@ class Previous:
 
     def is_intact(self, path: str) -> bool:
         owned = self.built.files.get(path)
-        return owned is not None and owned.stamp is not None and owned.stamp == stamp(self.folders.home / path)
+        return owned is not None and owned.stamp is not None and owned.stamp == self.stamp_of(path)
+
+    def stamp_of(self, path: str) -> str | None:
+        return stamp(self.folders.home / path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self.folders.home / path)
 
     def is_current(self, key: str) -> bool:
         return key == self.built.key and all(self.is_intact(path) for path in self.built.files if path != RUN)
@@ -86,14 +92,14 @@ class Previous:
     def refuse_other_name(self, name: str) -> None:
         if self.built.name not in (None, name):
             raise TokenmillError(
-                f"{self.folders.home} holds the build named {self.built.name!r}, and {name!r} would replace it. "
-                "Choose another --out, or remove that folder."
+                f"{self.folders.shown(self.folders.home)} holds the build named {self.built.name!r}, and {name!r} "
+                "would replace it. Choose another --out, or remove that folder."
             )
 
     def refuse_foreign(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if path not in self.built.files and os.path.lexists(target := self.folders.home / path):
+            if path not in self.built.files and self.exists(path):
+                target = self.folders.shown(os.path.normpath(self.folders.home / path))
                 raise TokenmillError(
-                    f"{os.path.normpath(target)} is in the way, and tokenmill did not write it. "
-                    "Move it, or choose another --out."
+                    f"{target} is in the way, and tokenmill did not write it. Move it, or choose another --out."
                 )
