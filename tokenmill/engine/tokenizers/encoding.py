@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,12 @@ from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
 @kept
 def _router(folder: Path, parse: bool, fingerprint: str, name: str) -> Router | None:
     """None if the engine was admitted for the other mode, and fails in this one."""
-    verdict = Trial(folder, fingerprint, name).verdict(parse=parse)
+    trial = Trial(folder, fingerprint, name)
+    verdict = trial.verdict(parse=parse)
     if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
         return None
-    return Router(engine, reference_in(folder, parse), verdict, list(Card.read(folder).controls))
+    controls = list(Card.read(folder).controls)
+    return Router(engine, reference_in(folder, parse), verdict, controls, partial(trial.extend, parse=parse))
 
 
 @kept

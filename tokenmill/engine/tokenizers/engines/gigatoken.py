@@ -53,4 +53,7 @@ def load(reference: Reference) -> Gigatoken | None:
         spare = max(*model["vocab"].values(), *(token["id"] for token in spec["added_tokens"]), 0) + 1
         missing = [piece for piece in _ALPHABET if piece not in model["vocab"]]
         model = model | {"vocab": model["vocab"] | {piece: token for token, piece in enumerate(missing, spare)}}
-    return Gigatoken(msgspec.json.encode(spec | {"model": model}))
+    try:
+        return Gigatoken(msgspec.json.encode(spec | {"model": model}))
+    except (ValueError, RuntimeError):
+        return None

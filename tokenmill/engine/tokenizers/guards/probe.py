@@ -81,7 +81,7 @@ def probe(engine: Engine, reference: Reference, card: Card) -> Verdict:
     if len(wrong := _failures(engine, reference, texts)):
         shortest = min((texts[index] for index in wrong), key=len)
         return Verdict(refusal=f"differs on {shortest.decode()[:60]!r}")
-    return Verdict(characters=characters, strings=strings)
+    return Verdict(pages=list(FIRST_PAGES), characters=characters, strings=strings)
 
 
 def _phrases(reference: Reference, card: Card, tokens: list[str]) -> list[str]:

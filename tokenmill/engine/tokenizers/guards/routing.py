@@ -1,11 +1,13 @@
 """Gives an engine only what the probe has proven, and the reference the rest."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.contract import Encoded
 from tokenmill.engine.tokenizers.engines import Engine
-from tokenmill.engine.tokenizers.guards.probe import FIRST_PAGES, failing_characters
+from tokenmill.engine.tokenizers.guards.probe import failing_characters
 from tokenmill.engine.tokenizers.guards.scan import GRAIN, Findings, Scanner
 from tokenmill.engine.tokenizers.guards.verdicts import Verdict
 from tokenmill.engine.tokenizers.parts import encode_in_parts, encode_on_reference, lengths_of, rejoined, replaced
@@ -15,10 +17,18 @@ _BATCH = 3 << 20
 
 
 class Router:
-    def __init__(self, engine: Engine, reference: Reference, verdict: Verdict, controls: list[str]) -> None:
-        self._engine, self._reference = engine, reference
+    def __init__(
+        self,
+        engine: Engine,
+        reference: Reference,
+        verdict: Verdict,
+        controls: list[str],
+        keep: Callable[[list[int], list[int]], None],
+    ) -> None:
+        """`keep` is told of each further page that is probed, and of the characters that fail."""
+        self._engine, self._reference, self._keep = engine, reference, keep
         self._scanner = Scanner(controls, verdict.strings)
-        self._scanner.record(FIRST_PAGES, verdict.characters)
+        self._scanner.record(verdict.pages, verdict.characters)
 
     def encode(self, texts: list[bytes], lengths: Array) -> tuple[Encoded, int]:
         """The ids, and the number of texts that went to the reference in whole or in part."""
@@ -49,7 +59,9 @@ class Router:
     def _scan(self, texts: list[bytes], lengths: Array) -> Findings:
         findings = self._scanner.scan(texts, lengths)
         if pages := findings.untested_pages:
-            self._scanner.record(pages, failing_characters(self._engine, self._reference, pages))
+            failed = failing_characters(self._engine, self._reference, pages)
+            self._scanner.record(pages, failed)
+            self._keep(pages, failed)
             return self._scanner.scan(texts, lengths)
         return findings
 

@@ -11,12 +11,14 @@ from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 
-_PROBE_VERSION = 1
+_PROBE_VERSION = 2
 
 
 class Verdict(Struct, kw_only=True):
     refusal: str | None = None
     """Why the engine may not run this tokenizer at all."""
+    pages: list[int] = []
+    """The pages of 256 code points that have been probed."""
     characters: list[int] = []
     strings: list[str] = []
     """The code points and added tokens that must go to the reference."""
@@ -30,29 +32,40 @@ class Trial:
         self._key = key_of(fingerprint, engine, engine_module(engine).VERSION)
 
     def verdict(self, *, parse: bool) -> Verdict:
-        name = f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
+        name = self._verdict_name(parse)
         if verdict := self._shelf.read(name, Verdict):
             return verdict
         with self._shelf.turn(name):
-            if not (verdict := self._shelf.read(name, Verdict)):
+            if verdict := self._shelf.read(name, Verdict):
+                return verdict
+            try:
                 verdict = self._probe(parse)
-                self._shelf.write(name, verdict)
+            except BaseException as error:
+                if not is_engine_fault(error):
+                    raise
+                # Not kept, since the cause may lie with this machine.
+                return Verdict(refusal=f"failed: {str(error).partition(chr(10))[0][:100]}")
+            self._shelf.write(name, verdict)
         return verdict
+
+    def extend(self, pages: list[int], failed: list[int], *, parse: bool) -> None:
+        """Keep the result for more pages. If two workers do so at once, one's pages are just probed again."""
+        verdict = self.verdict(parse=parse)
+        verdict.pages = sorted({*verdict.pages, *pages})
+        verdict.characters = sorted({*verdict.characters, *failed})
+        self._shelf.write(self._verdict_name(parse), verdict)
+
+    def _verdict_name(self, parse: bool) -> str:
+        return f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
 
     def _probe(self, parse: bool) -> Verdict:
         from tokenmill.engine.tokenizers.guards.probe import probe
         from tokenmill.engine.tokenizers.loaded import engine_in, reference_in
 
-        reference = reference_in(self._folder, parse)
-        try:
-            engine = engine_in(self._folder, parse, self._engine)
-            if engine is None:
-                return Verdict(refusal="does not run this kind of tokenizer")
-            return probe(engine, reference, Card.read(self._folder))
-        except BaseException as error:
-            if not is_engine_fault(error):
-                raise
-            return Verdict(refusal=f"failed: {str(error).partition(chr(10))[0][:100]}")
+        engine = engine_in(self._folder, parse, self._engine)
+        if engine is None:
+            return Verdict(refusal="does not run this kind of tokenizer")
+        return probe(engine, reference_in(self._folder, parse), Card.read(self._folder))
 
     @property
     def banned(self) -> bool:

@@ -131,7 +131,7 @@ def scored_pieces(model: Spec) -> list[tuple[str, float]]:
 
 
 class FastReference:
-    longest = 6 << 20
+    longest = 5 << 20
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:
         with _collector_paused():

@@ -11,7 +11,7 @@ from tokenmill.engine.tokenizers.card import Card
 
 
 class SlowReference:
-    longest = 6 << 20
+    longest = 5 << 20
     seams = None
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:

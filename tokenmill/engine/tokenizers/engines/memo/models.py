@@ -10,6 +10,7 @@ from tokenmill.engine.arrays import Array
 from tokenmill.engine.tokenizers.compiled import ROOT, child, inlined, loop, value_at, width
 
 UNKNOWN_PENALTY = 10.0
+_SHORT = 64
 
 
 @inlined
@@ -115,7 +116,7 @@ def unigram(
 def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> None:
     """Set what merging a symbol with the next would gain. The tree's root is the leftmost best symbol."""
     gains[symbol] = gain
-    node = (leaves + symbol) >> 1
+    node = (leaves + symbol) >> 1 if leaves else 0
     while node:
         left, right = tree[2 * node], tree[2 * node + 1]
         tree[node] = left if gains[left] >= gains[right] else right
@@ -123,8 +124,31 @@ def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> 
 
 
 @inlined
-def _gain(data: Array, start: int, end: int, trie: Array, scores: Array) -> float:
-    node = _walk(trie, ROOT, data, start, end)
+def _plant(tree: Array, gains: Array, length: int) -> int:
+    """Start a tree over `length` symbols, and return its leaves: none if searching them all is quicker."""
+    leaves = 0 if length <= _SHORT else _SHORT
+    while 0 < leaves < length:
+        leaves *= 2
+    for symbol in range(max(leaves, length)):
+        tree[leaves + symbol], gains[symbol] = symbol, -np.inf
+    for node in range(leaves - 1, 0, -1):
+        tree[node] = tree[2 * node]
+    return leaves
+
+
+@inlined
+def _best(tree: Array, gains: Array, leaves: int, length: int) -> int:
+    if leaves:
+        return tree[1]
+    best, most = 0, gains[0]
+    for symbol in range(1, length):
+        gain = gains[symbol]
+        best, most = symbol if gain > most else best, max(gain, most)
+    return best
+
+
+@inlined
+def _gain(trie: Array, scores: Array, node: int) -> float:
     return scores[value_at(trie, node)] if node != 0 and value_at(trie, node) >= 0 else -np.inf
 
 
@@ -135,46 +159,49 @@ def bpe(
 ) -> tuple[Array, Array]:  # fmt: skip
     """Merge the best-scoring pair until none is a piece. With `dropout`, `seeds` has a number for each part."""
     out, ends = np.empty(offsets[-1], np.uint32), np.zeros(len(offsets), np.int64)
-    room = 2 * _longest(offsets)
-    tree, gains = np.empty(2 * room, np.int32), np.empty(room, np.float32)
+    room = _longest(offsets)
+    tree, gains = np.empty(4 * room, np.int32), np.empty(2 * room, np.float32)
+    # A symbol is known by its first byte. It has neighbours, a node in the trie, and one for it and the next.
     following, preceding = np.empty(room, np.int32), np.empty(room, np.int32)
+    nodes, joined = np.empty(room, np.int32), np.empty(room, np.int32)
     size = 0
     for part in range(len(offsets) - 1):
         base, length = offsets[part], offsets[part + 1] - offsets[part]
         state = seeds[part] if dropout else 0
-        leaves = 1
-        while leaves < length:
-            leaves *= 2
-        for symbol in range(leaves):
-            tree[leaves + symbol], gains[symbol] = symbol, -np.inf
-        for node in range(leaves - 1, 0, -1):
-            tree[node] = tree[2 * node]
+        leaves = _plant(tree, gains, length)
         symbol, last = 0, -1
         while symbol < length:
-            preceding[symbol], following[symbol] = last, symbol + width(data[base + symbol])
+            end = symbol + width(data[base + symbol])
+            preceding[symbol], following[symbol] = last, end
+            nodes[symbol] = _walk(trie, ROOT, data, base + symbol, base + end)
             if last >= 0:
-                _offer(tree, gains, leaves, last, _gain(data, base + last, base + following[symbol], trie, scores))
-            last, symbol = symbol, following[symbol]
-        while gains[tree[1]] > -np.inf:
-            symbol = tree[1]
+                joined[last] = _walk(trie, nodes[last], data, base + symbol, base + end)
+                _offer(tree, gains, leaves, last, _gain(trie, scores, joined[last]))
+            last, symbol = symbol, end
+        while length:
+            symbol = _best(tree, gains, leaves, length)
+            if gains[symbol] == -np.inf:
+                break
+            _offer(tree, gains, leaves, symbol, -np.inf)
             state = state * 0x5851F42D4C957F2D + 0x14057B7EF767814F
             if (state >> 40) & 0xFFFFFF < dropout * 0x1000000:
-                _offer(tree, gains, leaves, symbol, -np.inf)
                 continue
-            _offer(tree, gains, leaves, following[symbol], -np.inf)
-            end = following[symbol] = following[following[symbol]]
-            gain = -np.inf
+            middle, last = following[symbol], preceding[symbol]
+            end = following[middle]
+            _offer(tree, gains, leaves, middle, -np.inf)
+            following[symbol], nodes[symbol] = end, joined[symbol]
             if end < length:
-                preceding[end], gain = symbol, _gain(data, base + symbol, base + following[end], trie, scores)
-            _offer(tree, gains, leaves, symbol, gain)
-            if (last := preceding[symbol]) >= 0:
-                _offer(tree, gains, leaves, last, _gain(data, base + last, base + end, trie, scores))
+                preceding[end] = symbol
+                joined[symbol] = _walk(trie, nodes[symbol], data, base + end, base + following[end])
+                _offer(tree, gains, leaves, symbol, _gain(trie, scores, joined[symbol]))
+            if last >= 0:
+                joined[last] = _walk(trie, joined[last], data, base + middle, base + end)
+                _offer(tree, gains, leaves, last, _gain(trie, scores, joined[last]))
         symbol = 0
         while symbol < length:
-            start, end = base + symbol, base + following[symbol]
-            node = _walk(trie, ROOT, data, start, end)
-            token = value_at(trie, node) if node != 0 else -1
-            size = _emit(out, size, ends[part], token, data, start, end, unknown, fallback)
-            symbol = following[symbol]
+            end = following[symbol]
+            token = value_at(trie, nodes[symbol]) if nodes[symbol] != 0 else -1
+            size = _emit(out, size, ends[part], token, data, base + symbol, base + end, unknown, fallback)
+            symbol = end
         ends[part + 1] = size
     return out[:size], ends

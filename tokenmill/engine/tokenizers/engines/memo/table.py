@@ -20,6 +20,8 @@ _SLOTS = 1 << 20
 _MOST_WORDS = _SLOTS * 3 // 4
 _MOST_IDS = 6 << 20
 _TAIL_BYTES = 16 << 20
+_KEPT_SHARE = 0.6
+_FILLINGS_BEFORE_ALL_GO = 8
 _HEAD = 16
 """A slot holds this much of a word. The rest is kept among the tails."""
 _LONGEST_REMEMBERED = 128
@@ -167,16 +169,14 @@ class WordTable:
         self._slots = np.zeros((_SLOTS, 4), np.int64)
         self._used = np.zeros(2, np.int64)
         self._entries, self._ids = np.empty((_SLOTS, 1 + _INLINE), np.uint32), np.empty(_MOST_IDS, np.uint32)
-        self._id_count = 0
+        self._id_count = self._fillings = 0
+        self._kept = (0, 0, 0)
         self.known = 0
         """The number of words that have their ids."""
 
     def look_up(self, data: Array, count: int) -> tuple[Ragged, Array]:
         """The word numbers of `count` padded texts, and the (start, end) of the words that `learn` must get."""
-        interrupted = self._used[0] != self.known
-        full = self.known >= _MOST_WORDS or self._used[1] + _LONGEST_REMEMBERED > _TAIL_BYTES
-        if interrupted or full or self._id_count > _MOST_IDS:
-            self._slots[:] = self._used[:] = self._id_count = self.known = 0
+        self._make_room()
         if len(self._scratch) < 3 * len(data):
             # Reused, since fresh pages cost as much as the work.
             self._scratch = np.empty(4 * len(data), np.int32)
@@ -185,6 +185,22 @@ class WordTable:
         numbers = self._scratch[: offsets[-1]]
         fresh = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
         return Ragged(numbers, offsets), words[:fresh].astype(np.int64)
+
+    def _make_room(self) -> None:
+        """Forget the later words of a full table. The earlier ones hold the common words, until the text drifts."""
+        state = (self.known, int(self._used[1]), self._id_count)
+        fullness = max(state[0] / _MOST_WORDS, (state[1] + _LONGEST_REMEMBERED) / _TAIL_BYTES, state[2] / _MOST_IDS)
+        interrupted = self._used[0] != self.known
+        if fullness < _KEPT_SHARE and not self._fillings and not interrupted:
+            self._kept = state
+        if fullness < 1 and not interrupted:
+            return
+        self._fillings = (self._fillings + 1) % _FILLINGS_BEFORE_ALL_GO
+        self.known, tails, self._id_count = self._kept if self._fillings else (0, 0, 0)
+        self._used[:] = self.known, tails
+        self._kept = (self.known, tails, self._id_count)
+        # The search for a word passes only the slots of earlier words, so those that stay are still found.
+        self._slots[self._slots[:, 3] >= self.known] = 0
 
     def learn(self, ids: Ragged) -> None:
         self._entries = placed(self._entries, self.known, _entries_of(ids.values, ids.offsets, self._id_count))
