@@ -1,13 +1,32 @@
 """Download: list the sources, and fetch what is not on this machine."""
 
-from pathlib import Path
-
-from tokenmill.engine.files import stamp
-from tokenmill.engine.sources import InputFile, Listing
+from tokenmill.engine.sources import Listing, Shard
+from tokenmill.engine.sources.fetching import Fetched, fetch, remote_files
+from tokenmill.engine.sources.listing import Listed, is_remote, list_remote, list_source
 from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.step import Call, Started, Step
+
+LIST = Step("download", list_remote, Listed, lane="waiting", per_folder=True)
+DOWNLOAD = Step("download", fetch, Fetched, lane="waiting")
 
 
 def list_sources(conductor: Conductor) -> list[Listing]:
     """One listing for each of the recipe's sources."""
-    paths = [source.path for source in conductor.job.recipe.sources]
-    return [Listing(files=[InputFile(name=p, size=Path(p).stat().st_size, stamp=stamp(p) or "")]) for p in paths]
+    job = conductor.job
+    numbers = range(len(job.recipe.sources))
+    # Local sources come first, and need no worker: a mistake in one shows before any network is used.
+    listings = {number: list_source(job, number) for number in numbers if not is_remote(job, number)}
+    remote = [number for number in numbers if number not in listings]
+
+    def describe(number: int) -> Call:
+        return Call(f"list of {job.recipe.sources[number].public().path}", (number,))
+
+    if remote:
+        listings |= {number: listed.listing for number, listed in LIST.map(conductor, remote, describe)}
+    conductor.notes += [note for number in numbers for note in listings[number].notes]
+    return [listings[number] for number in numbers]
+
+
+def start_download(conductor: Conductor, uncut: Shard) -> Started[Fetched]:
+    files = [(file.place, file.path, file.stamp, file.checksum) for file in remote_files(uncut)]
+    return DOWNLOAD.start(conductor, Call(uncut.label, (uncut,), (files, conductor.job.recipe.hub_cache_dir)))

@@ -1,0 +1,179 @@
+"""What each source holds. Nothing is downloaded, and the order is the same on any machine."""
+
+import time
+from functools import partial
+
+import xxhash
+from msgspec import structs
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.job import Job
+from tokenmill.engine.outcome import Outcome
+from tokenmill.engine.sources import splits
+from tokenmill.engine.sources.model import InputFile, Listing
+from tokenmill.engine.sources.opening import opened
+from tokenmill.engine.sources.picking import format_of, pick, without_stale_tables
+from tokenmill.engine.sources.places import Address, Entry, Found, address_of, find, local
+
+_NAMES_IN_A_NOTE = 5
+
+
+def list_source(job: Job, number: int) -> Listing:
+    recipe, source = job.recipe, job.recipe.sources[number]
+    address, notes = address_of(recipe, (number, 0)), list[str]()
+    found = find(job, address)
+    entries = _in_chosen_splits(job, address, _data_files(job, address, found, notes), notes)
+    sides: list[tuple[Entry, ...]] = [(entry,) for entry in entries]
+    _check_formats(job, address, entries)
+    if recipe.option(source, "target") and entries[0].file.format == "text":
+        sides = _with_targets(job, address, entries, notes)
+    if recipe.settle:
+        sides = _settled(address, sides, recipe.settle, notes)
+    if broken := next((entry for each in sides for entry in each if entry.problem), None):
+        raise TokenmillError(f"{broken.file.name} {broken.problem}.")
+    files = [
+        InputFile(
+            name=each[0].file.name,
+            size=each[0].file.size,
+            stamp=" ".join(entry.file.stamp for entry in each),
+            sides=tuple(entry.file for entry in each),
+            split=splits.output_split(each[0].split or "") if recipe.keep_splits else None,
+            draw=xxhash.xxh3_64_intdigest(each[0].relative.encode()) / 2**64,
+        )
+        for each in sides
+    ]
+    return Listing(files=files, notes=notes, details=found.details)
+
+
+class Listed(Outcome):
+    listing: Listing
+
+
+def list_remote(job: Job, number: int) -> Listed:
+    return Listed(listing=list_source(job, number))
+
+
+def splits_of(job: Job, number: int) -> list[str]:
+    """The names of all of a source's own splits."""
+    address = address_of(job.recipe, (number, 0))
+    entries = _data_files(job, address, find(job, address), [])
+    splits.name_splits(entries)
+    return list(dict.fromkeys(entry.split or "" for entry in entries))
+
+
+def is_remote(job: Job, number: int) -> bool:
+    """Whether listing a source takes the network."""
+    sides = 2 if job.recipe.option(job.recipe.sources[number], "target") else 1
+    return any(address_of(job.recipe, (number, side)).is_remote for side in range(sides))
+
+
+def check_sources(job: Job) -> int:
+    """Refuse at once a local source that is not there. Returns the size of the files that are named outright."""
+    addresses = (address_of(job.recipe, (number, 0)) for number in range(len(job.recipe.sources)))
+    return sum(local.check(address) for address in addresses if address.place == "local")
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_IN_A_NOTE
+    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _read(job: Job, entry: Entry) -> bytes:
+    with opened(job, entry.file) as file:
+        return file.read()
+
+
+def _data_files(job: Job, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+    source = job.recipe.sources[address.origin[0]]
+    format, entries = job.recipe.option(source, "input_format"), found.entries
+    notes += found.notes
+    if found.pattern is not None:
+        entries = sorted(entries, key=lambda entry: entry.parts)
+        any_name = bool(format or job.recipe.option(source, "text_unit"))
+        saved = entries if found.pattern else without_stale_tables(entries, partial(_read, job))
+        picked = pick(saved, found.pattern, format, any_name)
+        kept = {entry.relative for entry in picked}
+        passed_over = found.passed_over + [entry.relative for entry in entries if entry.relative not in kept]
+        if not picked and passed_over:
+            raise TokenmillError(
+                f"{address.name} has no data files, only {_some(passed_over)}. "
+                "Name the files, or a glob such as 'FOLDER/**/*.py', or pass --input-format."
+            )
+        if not picked:
+            raise TokenmillError(f"{address.name} {'matches' if found.pattern else 'holds'} no files. Check the path.")
+        if passed_over:
+            notes.append(f"Passed over in {address.name}, as not data: {_some(passed_over)}.")
+        entries = picked
+    for entry in entries:
+        entry.file = structs.replace(
+            entry.file, format=entry.file.format or format or format_of(entry.relative) or "text"
+        )
+    return entries
+
+
+def _in_chosen_splits(job: Job, address: Address, entries: list[Entry], notes: list[str]) -> list[Entry]:
+    recipe, declared = job.recipe, all(entry.split for entry in entries)
+    splits.name_splits(entries)
+    present = list(dict.fromkeys(entry.split or "" for entry in entries))
+    wanted = recipe.option(recipe.sources[address.origin[0]], "split")
+    chosen = splits.choose(address.name, present, wanted, keep=recipe.keep_splits, declared=declared)
+    if not wanted and (left := [entry.relative for entry in entries if entry.split not in chosen]):
+        notes.append(
+            f"Passed over in {address.name}, as not training data: {_some(left)}. "
+            "--keep-splits keeps them as their own splits, and --split all trains on them."
+        )
+    return [entry for entry in entries if entry.split in chosen]
+
+
+def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
+    recipe = job.recipe
+    target = recipe.option(recipe.sources[address.origin[0]], "target")
+    texts = [entry.file.name for entry in entries if entry.file.format == "text"]
+    tables = [entry.file.name for entry in entries if entry.file.format in ("csv", "tsv")]
+    if recipe.chat and (flat := texts + tables):
+        raise TokenmillError(
+            f"{flat[0]} is not JSON, Parquet or Arrow by its name, so --chat cannot read it. "
+            "Leave it out, or say what it is with --input-format."
+        )
+    if texts and len(recipe.field) > 1:
+        raise TokenmillError(
+            f"{texts[0]} is plain text, which has no fields. Name one --field, or pass --input-format."
+        )
+    if target and 0 < len(texts) < len(entries):
+        raise TokenmillError(f"{address.name} mixes text, such as {texts[0]}, with records. Pairs need one kind.")
+    if target and not texts and ("://" in target or format_of(target)):
+        raise TokenmillError(
+            f"{entries[0].file.name} holds records, so --target must name one of their fields, not a file. "
+            "To pair two files line by line, pass --input-format text."
+        )
+
+
+def _with_targets(job: Job, address: Address, entries: list[Entry], notes: list[str]) -> list[tuple[Entry, ...]]:
+    other = address_of(job.recipe, (address.origin[0], 1))
+    targets = _data_files(job, other, find(job, other), notes)
+    if len(targets) > 1:
+        targets = _in_chosen_splits(job, other, targets, notes)
+    if len(targets) != len(entries):
+        raise TokenmillError(
+            f"{address.name} has {len(entries):,} files, but its target {other.name} has {len(targets):,}. "
+            "They are paired in the order of their names, so their numbers must agree."
+        )
+    for target in targets:
+        target.file = structs.replace(target.file, format="text")
+    return list(zip(entries, targets, strict=True))
+
+
+def _settled(
+    address: Address, sides: list[tuple[Entry, ...]], seconds: float, notes: list[str]
+) -> list[tuple[Entry, ...]]:
+    now = time.time()
+    # A time far in the future would otherwise keep its file out for good.
+    is_fresh = [any(abs(now - entry.modified) < seconds for entry in each) for each in sides]
+    names = [each[0].file.name for each, fresh in zip(sides, is_fresh, strict=True) if fresh]
+    if len(names) == len(sides):
+        raise TokenmillError(
+            f"Every file of {address.name} was modified within the last {seconds:g} s. Try later, or lower --settle."
+        )
+    if names:
+        notes.append(f"Left for the next run, as modified within the last {seconds:g} s: {_some(names)}.")
+    return [each for each, fresh in zip(sides, is_fresh, strict=True) if not fresh]

@@ -1,0 +1,141 @@
+"""The small records that describe input, and the batches that reading gives."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from tokenmill.engine.arrays import Array
+from tokenmill.engine.sources.settings import Settings
+
+
+class File(Struct, frozen=True, kw_only=True):
+    """One file, here or elsewhere. Nothing in it is secret."""
+
+    name: str
+    """As shown to the user."""
+    path: str
+    """Where its place finds it."""
+    size: int
+    stamp: str
+    """Changes whenever the content may have."""
+    place: str = "local"
+    """A module of `places`."""
+    format: str = ""
+    """A module of `readers`."""
+    checksum: str | None = None
+    """What a download must match: "sha256:" or "git:", then the digest."""
+    origin: tuple[int, int] = (0, 0)
+    """Its source's number, and 1 if it is the target. The recipe has the credentials for these."""
+
+
+class InputFile(Struct, kw_only=True):
+    """A file of a source, together with the file that holds its target side, if any."""
+
+    name: str
+    """As shown to the user and recorded in the manifest: free of credentials."""
+    size: int
+    stamp: str
+    """Changes whenever the content of either side may have."""
+    sides: tuple[File, ...]
+    split: str | None = None
+    """The split that the source itself gives it, when those are kept."""
+    draw: float = 0
+    """A hash of its path within the source, from 0 to 1."""
+
+
+class Listing(Struct, kw_only=True):
+    """What one source holds. A file's number is its position here."""
+
+    files: list[InputFile]
+    notes: list[str] = []
+    """Lines for the summary, such as what was passed over."""
+    details: dict[str, str] = {}
+    """Facts for the manifest, such as the resolved commit."""
+
+
+class Quota(Struct, frozen=True):
+    """How many documents to take, from among those that the other rules allow."""
+
+    take: int
+    before: int = 0
+    """How many such documents the source's split has before this point."""
+    population: int | None = None
+    """How many it has in all, for a random sample. None takes the first ones."""
+
+    @property
+    def is_spent(self) -> bool:
+        return self.population is None and self.before >= self.take
+
+
+class Piece(Struct, frozen=True, kw_only=True):
+    """The part of its files that a shard covers."""
+
+    size: int
+    """Bytes, inflated."""
+    progress: int
+    """The bytes of the listed files that it accounts for."""
+    start: int = 0
+    stop: int | None = None
+    """With `start`: bytes, or Parquet row groups. None takes the files whole."""
+    content: str | None = None
+    """For a piece that passes through the spool, its hash."""
+    lines_before: int = 0
+    counted_in: str = "line"
+    """For such a piece: where it lies in its file, and whether that has lines, rows or records."""
+    quota: Quota | None = None
+    """Set if only some of its documents are taken."""
+    past_limit: int = 0
+    """If set, the piece is never read: it stands for this many records that --limit leaves out."""
+
+
+class Shard(Struct, kw_only=True):
+    """A task's worth of input: part of one file, or consecutive whole files of one source and split."""
+
+    label: str
+    identity: str
+    """Changes whenever `content_key` may have, yet costs no reading."""
+    source: int
+    first_file: int
+    split: str | None
+    settings: Settings
+    files: list[tuple[File, ...]]
+    """The sides of each of its files."""
+    piece: Piece
+    spooled: tuple[str, ...] = ()
+    """For each side, the file in the spool that holds the piece."""
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    @property
+    def progress(self) -> int:
+        return self.piece.progress
+
+
+class Reject(Struct, array_like=True):
+    """A bad record. Its file and line count from the shard's start, as in `Records`."""
+
+    file: int
+    line: int
+    problem: str
+    excerpt: str
+
+
+@dataclass
+class Records:
+    """About a megabyte of a shard's records."""
+
+    columns: list[list[Any]]
+    """For each of the recipe's columns, a str or None per record. For chat, one column of whole records."""
+    files: Array
+    """Each record's file, with the shard's first as 0."""
+    lines: Array
+    """Each record's line or row, with the first that the shard has of its file as 1."""
+    last_line: int
+    """How many lines of the current file the shard has passed, blank ones included."""
+    rejects: list[Reject] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    """Records that the recipe leaves out before tokenizing, by reason."""

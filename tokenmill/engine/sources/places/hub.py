@@ -1,0 +1,195 @@
+"""Data sets on the Hugging Face Hub: hf://datasets/OWNER/NAME, then optionally @REVISION and a path or glob."""
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import key_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.recipe.urls import split_login
+from tokenmill.engine.sources import memo
+from tokenmill.engine.sources.model import File
+from tokenmill.engine.sources.patterns import covers, split_glob
+from tokenmill.engine.sources.places import Address, Entry, Found, short_names
+from tokenmill.engine.sources.places.bucket import ranged
+from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable
+
+_URL = re.compile(r"hf://datasets/([^/@]+(?:/[^/@]+)?)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)")
+_READABLE = ("json", "parquet", "arrow", "csv", "text")
+_PATHS_AT_ONCE = 500
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
+
+
+class _Request(NamedTuple):
+    id: str
+    config: str | None
+    revision: str | None
+    path: str
+
+
+def _request(job: Job, address: Address) -> tuple[_Request, list[str]]:
+    source = job.recipe.sources[address.origin[0]]
+    url, login = split_login(address.url)
+    if login or not (match := _URL.fullmatch(url)):
+        raise TokenmillError(f"{address.name}: write hf://datasets/OWNER/NAME, and for a private set, {_LOG_IN}.")
+    config = job.recipe.option(source, "config")
+    current = short_names.current(match[1], config)
+    revision = unquote(match[2]) if match[2] else job.recipe.option(source, "revision")
+    renamed = f"{match[1]} is now {current.id}" + (f", read with config {current.config}" if current.config else "")
+    return _Request(*current, revision, match[3]), [f"{renamed}."] * (current.id != match[1])
+
+
+def saved_listing(job: Job, address: Address) -> Path:
+    """Beside the files, so that any build that finds them offline finds this too."""
+    return _cache(job) / ".tokenmill" / key_of(hub.constants.ENDPOINT, _request(job, address)[0])
+
+
+def _cache(job: Job) -> Path:
+    return Path(job.recipe.hub_cache_dir or hub.constants.HF_HUB_CACHE).expanduser().resolve()
+
+
+@contextmanager
+def _explained(id: str) -> Iterator[None]:
+    """No message of the client's gets out, since it may quote a signed URL."""
+    name = f"hf://datasets/{id}"
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+        kinds = {kind.__name__ for kind in type(cause).__mro__}
+        if isinstance(cause, errors.GatedRepoError) or "is a gated dataset" in str(cause):
+            page = f"{hub.constants.ENDPOINT}/datasets/{id}"
+            raise TokenmillError(f"{name} is gated. Ask for access at {page}, then {_LOG_IN}.") from None
+        if isinstance(cause, errors.RevisionNotFoundError):
+            raise TokenmillError(f"{name} has no such branch, tag or commit. Check --revision.") from None
+        if isinstance(cause, errors.RepositoryNotFoundError):
+            advice = short_names.copies_of(id) or f"Check the name, or if it is private, {_LOG_IN}."
+            raise TokenmillError(f"{name} does not exist on the Hub, or is private. {advice}") from None
+        if isinstance(cause, errors.HfHubHTTPError):
+            answer = f"{name}: the Hub answered {cause.response.status_code}."
+            if cause.response.status_code in PASSING_STATUSES:
+                raise Interrupted(answer, cause.response.headers.get("Retry-After")) from None
+            raise TokenmillError(f"{answer} Check the path, and that your token may read this data set.") from None
+        if isinstance(cause, errors.OfflineModeIsEnabled):
+            raise Unreachable(f"{name} is not in the cache, and HF_HUB_OFFLINE is set.", final=True) from None
+        if kinds & {"ConnectError", "ConnectTimeout", "ProxyError", "LocalEntryNotFoundError"}:
+            raise Unreachable(f"{name}: cannot reach the Hub.") from None
+        if kinds & {"TransportError", "ConnectionError"} or "Consistency check failed" in str(cause):
+            raise Interrupted(f"{name}: the connection broke ({type(cause).__name__}).") from None
+        raise
+
+
+def find(job: Job, address: Address) -> Found:
+    request, notes = _request(job, address)
+    with _explained(request.id):
+        commit = hub.dataset_info(request.id, revision=request.revision, expand=["sha"], timeout=15).sha
+        # A commit never changes, and asking `datasets` takes seconds.
+        found = memo.recall(saved_listing(job, address), Found)
+        if not found or found.details["commit"] != commit:
+            found = (_by_path if request.path else _by_config)(request, str(commit))
+    found.notes = notes
+    return found
+
+
+def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None) -> Entry:
+    checksum = f"sha256:{info.lfs.sha256}" if info.lfs else f"git:{info.blob_id}"
+    file = File(
+        name=f"hf://datasets/{id}/{info.path}",
+        path=f"{id}@{commit}/{info.path}",
+        size=info.size,
+        stamp=checksum,
+        place="hub",
+        checksum=checksum,
+    )
+    return Entry(relative, file, split=split)
+
+
+def _by_path(request: _Request, commit: str) -> Found:
+    root, pattern = split_glob(request.path)
+    where: dict[str, Any] = {"repo_id": request.id, "repo_type": "dataset", "revision": commit}
+    details = {"id": request.id, "commit": commit}
+    infos = hub.get_paths_info(paths=[root.rstrip("/")], **where) if root else []
+    if root and not infos:
+        raise TokenmillError(f"hf://datasets/{request.id} has no {root}. Check the path.")
+    if infos and isinstance(infos[0], hub.RepoFile):
+        return Found([_entry(request.id, commit, infos[0], root.rpartition("/")[2])], details=details)
+    prefix = root and root.rstrip("/") + "/"
+    tree = hub.list_repo_tree(path_in_repo=prefix[:-1] or None, recursive=True, **where)
+    files = (info for info in tree if isinstance(info, hub.RepoFile))
+    entries = [_entry(request.id, commit, info, info.path.removeprefix(prefix)) for info in files]
+    return Found([entry for entry in entries if covers(entry.parts, pattern)], pattern, details=details)
+
+
+def _by_config(request: _Request, commit: str) -> Found:
+    """`datasets` decides which files make up each split, as it would for `load_dataset`."""
+    import datasets
+
+    name = f"hf://datasets/{request.id}"
+    datasets.disable_progress_bars()
+    try:
+        builder = datasets.load_dataset_builder(name, request.config, revision=commit)
+    except (ValueError, RuntimeError, FileNotFoundError) as error:
+        if "gated dataset" in str(error):
+            raise
+        raise TokenmillError(f"{name} {_why_not(error, request)}") from None
+    if not builder.config.data_files:
+        raise Interrupted(f"{name}: the Hub did not list its files.")
+    if builder.name not in _READABLE:
+        raise TokenmillError(f"{name} is a data set of the kind {builder.name!r}, not of text files or tables.")
+    marker = f"@{commit}/"
+    paths = [
+        (str(split), url.partition(marker)[2]) for split, urls in builder.config.data_files.items() for url in urls
+    ]
+    infos: dict[str, Any] = {}
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        asked = [path for _, path in paths[start : start + _PATHS_AT_ONCE]]
+        infos |= {
+            each.path: each for each in hub.get_paths_info(request.id, asked, repo_type="dataset", revision=commit)
+        }
+    entries = [_entry(request.id, commit, infos[path], path, split) for split, path in paths]
+    return Found(entries, details={"id": request.id, "commit": commit, "config": builder.config.name})
+
+
+def _why_not(error: Exception, request: _Request) -> str:
+    if "scripts are no longer supported" in str(error):
+        copies = short_names.copies_of(request.id)
+        return f"is made by a script, which tokenmill does not run. {copies or 'Name its files, or a copy as Parquet.'}"
+    if configs := re.search(r"(?i)(?:available configs|Available): (\[.*?\])", str(error)):
+        problem = f"has no config {request.config!r}" if request.config else "has several configs"
+        return f"{problem}. With --config, choose among {configs[1][:1000]}."
+    return f"cannot be read: {str(error).splitlines()[0][:300]}"
+
+
+def _parts(file: File) -> dict[str, Any]:
+    id, _, rest = file.path.partition("@")
+    commit, _, path = rest.partition("/")
+    return {"repo_id": id, "filename": path, "revision": commit, "repo_type": "dataset"}
+
+
+def cached(job: Job, file: File) -> Path | None:
+    path = hub.try_to_load_from_cache(cache_dir=_cache(job), **_parts(file))
+    return Path(path).resolve() if isinstance(path, str) else None
+
+
+def download(job: Job, file: File, *, again: bool) -> Path:
+    hub.utils.disable_progress_bars()
+    with _explained(file.path.partition("@")[0]):
+        return Path(hub.hf_hub_download(cache_dir=_cache(job), force_download=again, **_parts(file))).resolve()
+
+
+def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:
+    def fetch(start: int, stop: int) -> bytes:
+        headers = hub.utils.build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        with _explained(file.path.partition("@")[0]):
+            response = hub.get_session().get(hub.hf_hub_url(**_parts(file)), headers=headers, timeout=60)
+            hub.utils.hf_raise_for_status(response)
+        return response.content if response.status_code == 206 else response.content[start:]
+
+    return ranged(file, start, fetch)

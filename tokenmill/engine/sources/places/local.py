@@ -1,0 +1,109 @@
+"""Files, folders and globs on this machine."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import stamp
+from tokenmill.engine.job import PRIVATE_FOLDER, Job
+from tokenmill.engine.sources.model import File
+from tokenmill.engine.sources.patterns import Parts, covers, has_wildcards, is_hidden, may_hold_matches, split_glob
+from tokenmill.engine.sources.places import Address, Entry, Found
+from tokenmill.engine.sources.places.short_names import advice_for
+
+
+def _root_and_pattern(address: Address) -> tuple[str, Parts]:
+    path = unquote(urlsplit(address.url).path) if address.url.startswith("file://") else address.url
+    path = os.path.expanduser(path)  # noqa: PTH111 - the spelling stays, as it names the files
+    return (path, ()) if os.path.lexists(path) or not has_wildcards(path) else split_glob(path)
+
+
+def check(address: Address) -> int:
+    """Refuse a path that is not there. Returns its size if it is a file."""
+    root, pattern = _root_and_pattern(address)
+    try:
+        status = Path(root).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        if pattern:
+            raise TokenmillError(f"{address.name} matches no files: there is no folder {root}.") from None
+        raise TokenmillError(f"{address.name}: no such file or folder. {advice_for(address.name)}") from None
+    except (OSError, ValueError) as error:
+        raise TokenmillError(f"{address.name}: {getattr(error, 'strerror', error)}. Check the path.") from None
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
+
+
+def find(job: Job, address: Address) -> Found:
+    check(address)
+    root, pattern = _root_and_pattern(address)
+    real, own = Path(root).resolve(), _OwnFiles(job)
+    if real.is_dir():
+        walk = _Walk(address, own, pattern, root if not root or root.endswith("/") else root + "/")
+        return Found(list(walk.entries(real, (), {real})), pattern, walk.passed_over)
+    if own.has(str(real)) or real.is_relative_to(job.folders.private):
+        raise TokenmillError(f"{address.name} is a file that this build would replace. Choose another --out.")
+    return Found([_entry(address, Path(root).name, root, str(real))])
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
+    size, modified, problem = 0, 0.0, None
+    # The stamp comes first, so that a change between the two calls is noticed when the file is read.
+    try:
+        stamped, status = stamp(path), os.stat(path)  # noqa: PTH116
+        size, modified = status.st_size, status.st_mtime
+        if not stat.S_ISREG(status.st_mode):
+            problem = "is a pipe or a device, which cannot be read twice. Save it as a file"
+    except OSError as error:
+        stamped, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
+    file = File(name=_printable(name), path=path, size=size, stamp=stamped or "", origin=address.origin)
+    return Entry(_printable(relative), file, modified, problem=problem)
+
+
+class _OwnFiles:
+    """What this build has written or will write."""
+
+    def __init__(self, job: Job) -> None:
+        from tokenmill.engine.output.previous import Previous
+
+        folders = job.folders
+        self.folders = {folders.out, folders.home, folders.cache}
+        self._files = {os.path.normpath(folders.home / path) for path in Previous(folders).built.files}
+
+    def has(self, path: str) -> bool:
+        return path in self._files
+
+
+class _Walk:
+    def __init__(self, address: Address, own: _OwnFiles, pattern: Parts, prefix: str) -> None:
+        self.address, self.own, self.pattern, self.prefix = address, own, pattern, prefix
+        self.passed_over: list[str] = []
+
+    def entries(self, folder: Path, parts: Parts, seen: set[Path]) -> Iterator[Entry]:
+        try:
+            children = sorted(os.scandir(folder), key=lambda child: child.name)
+        except PermissionError:
+            raise TokenmillError(f"Cannot list {folder}: permission denied. Make it readable, or move it.") from None
+        for child in children:
+            inner = (*parts, child.name)
+            relative, path = "/".join(inner), os.path.realpath(child) if child.is_symlink() else child.path
+            if not os.path.isdir(path):  # noqa: PTH112 - false for a loop of links, where Path raises
+                if covers(inner, self.pattern) and not self.own.has(path):
+                    yield _entry(self.address, relative, self.prefix + relative, path)
+            elif may_hold_matches(inner, self.pattern) and Path(path) not in seen and child.name != PRIVATE_FOLDER:
+                if is_hidden(child.name, self.pattern):
+                    self._pass_over(inner, "/")
+                elif Path(path) in self.own.folders or Path(path, PRIVATE_FOLDER, "built").exists():
+                    self._pass_over(inner, "/ (tokenmill's output)")
+                else:
+                    seen.add(Path(path))
+                    yield from self.entries(Path(path), inner, seen)
+
+    def _pass_over(self, folder: Parts, remark: str) -> None:
+        if "**" in self.pattern or len(folder) < len(self.pattern) or covers(folder, self.pattern):
+            self.passed_over.append(_printable("/".join(folder)) + remark)

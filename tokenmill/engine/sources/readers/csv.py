@@ -1,0 +1,5 @@
+"""Comma-separated values."""
+
+from tokenmill.engine.sources.readers.delimited import reader
+
+blocks, parse = reader(",")

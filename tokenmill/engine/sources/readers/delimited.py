@@ -1,0 +1,176 @@
+"""What CSV and TSV share. Every cell is text, and rows are never merged on a guess."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+
+from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, missing_field, not_decodable
+from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.readers.fields import choices
+from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.streams import OVERLONG, count_lines, whole_lines, whole_records
+
+_DELIMITERS = ",;\t|"
+_PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"
+_NEEDLESS_QUOTES = re.compile(r'"(?<![^\t\n]")[^"\t\r\n]++"(?![^\t\r\n])')
+_SAY_WHICH = "Pass --quoting none if quote marks are part of the text, or --quoting csv if they enclose cells"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: bytes
+    width: int
+    wanted: list[int]
+
+
+@cache
+def _record(delimiter: str, quoted: bool) -> bytes:
+    """A pattern for one record, which ends where the csv module's would."""
+    mark = re.escape(delimiter.encode())
+    cell = rb'(?:"(?:[^"]++|"")*+"[^%b\n]*+|(?!")[^%b\n]*+)' % (mark, mark)
+    return rb"(?:%b(?:%b%b)*+\n)" % (cell, mark, cell) if quoted else rb"(?:[^\n]*+\n)"
+
+
+def _rows(text: str, delimiter: str, settings: Settings) -> "csv._reader.Reader":  # type: ignore[name-defined]
+    csv.field_size_limit(2 * MAX_RECORD)
+    quoting = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
+    return csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+
+
+def _layout(block: bytes, usual: str, settings: Settings) -> _Layout:
+    """Spreadsheets in much of the world write semicolons: the delimiter is the one that yields the fields."""
+    seen: list[str] = []
+    for delimiter in [usual] if settings.column_names else dict.fromkeys(usual + _DELIMITERS):
+        header, names = b"", list(settings.column_names or ())
+        if not names and (match := re.match(b"%b(%b)" % (_PREAMBLE, _record(delimiter, True)), block)):
+            try:
+                names = [name.strip() for name in next(_rows(match[1].decode(errors="replace"), delimiter, settings))]
+            except csv.Error:
+                continue
+            header = match[0]
+        wanted = [_column(field, names) for field in settings.fields]
+        if None not in wanted:
+            return _Layout(delimiter, header, len(names), [index for index in wanted if index is not None])
+        seen = max(seen, names, key=len)
+    if not seen:
+        raise Unreadable("its first row is not a header. Check its quote marks, and that lines end in LF or CRLF")
+    field = next(field for field in settings.fields if _column(field, seen) is None)
+    raise Unreadable(f"{missing_field(field, seen)}. The first row must be the header, or else pass --column-names")
+
+
+def _column(field: str, names: list[str]) -> int | None:
+    name = next((key for key, left in choices(field) if not left and key in names), None)
+    if name and names.count(name) > 1:
+        raise Unreadable(f"it has {names.count(name)} columns named {name!r}. Rename all but one")
+    return names.index(name) if name else None
+
+
+def blocks(usual: str, chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
+    lines, first = whole_lines(chunks), b""
+    while len(first) < 1 << 16 and (block := next(lines, b"")):
+        first += block
+    if len(first) < 1 << 16 and not first.strip() and not settings.column_names:
+        return
+    if OVERLONG in first:
+        raise Unreadable(TOO_LARGE, first.count(b"\n", 0, first.index(OVERLONG)) + 1)
+    layout = _layout(first, usual, settings)
+    records = re.compile(_record(layout.delimiter, settings.quoting != "none") + b"*+")
+
+    def last_border(data: bytes) -> int:
+        return records.match(data).end() if b'"' in data else len(data)  # type: ignore[union-attr]
+
+    yield layout.header
+    # Small chunks were joined above, and go on line by line so that small shards stay possible.
+    rest = first[len(layout.header) :]
+    start = [rest] if len(first) > 1 << 17 else io.BytesIO(rest)
+    try:
+        yield from whole_records(chain(start, lines), last_border, "Look there for a quote mark that is never closed")
+    except Unreadable as error:
+        error.line = error.line and error.line + count_lines(layout.header)
+        raise
+
+
+def parse(usual: str, blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
+    if (header := next(blocks, None)) is None:
+        return
+    layout, passed = _layout(header, usual, settings), count_lines(header)
+    for block in blocks:
+        batch = _Block(block, layout, settings, passed).parse()
+        passed = batch.last_line
+        yield batch
+
+
+class _Block:
+    def __init__(self, block: bytes, layout: _Layout, settings: Settings, passed: int) -> None:
+        self.layout, self.settings, self.passed = layout, settings, passed
+        self.batch = Batch.empty(settings.width, passed + count_lines(block), len(block))
+        self.block, self.decodable = block, True
+        try:
+            self.text = block.decode()
+        except UnicodeDecodeError:
+            self.text, self.decodable = block.decode(errors="surrogateescape"), False
+        self.in_doubt = layout.delimiter == "\t" and settings.quoting is None and '"' in self.text
+        """Some writers of TSV quote cells, and others do not."""
+        self._lines: list[bytes] = []
+
+    def lines(self, first: int, last: int) -> list[bytes]:
+        self._lines = self._lines or self.block.split(b"\n")
+        return self._lines[first - self.passed - 1 : last - self.passed]
+
+    def parse(self) -> Batch:
+        # A writer that quotes every text quotes the header too.
+        if self.in_doubt and b'"' not in self.layout.header and (match := _NEEDLESS_QUOTES.search(self.text)):
+            line = self.passed + self.text.count("\n", 0, match.start()) + 1
+            raise Unreadable(f"a cell is in quote marks that it does not need. {_SAY_WHICH}", line)
+        rows, last = _rows(self.text, self.layout.delimiter, self.settings), self.passed
+        while last < self.batch.last_line:
+            first, problem = last + 1, None
+            try:
+                row = next(rows)
+            except csv.Error as error:
+                row, problem = [], str(error)
+            last = self.passed + rows.line_num
+            try:
+                self._add(row, problem, first, last)
+            except BadRecord as bad:
+                self.batch.reject(first, bad, self.lines(first, first)[0])
+        return self.batch
+
+    def _add(self, row: list[str], problem: str | None, first: int, last: int) -> None:
+        layout = self.layout
+        if problem and "new-line" in problem:
+            self._fail("a cell holds a carriage return outside quote marks", first, last)
+        if problem:
+            if self.in_doubt:
+                raise Unreadable(f"a quote mark opens a cell but does not enclose it. {_SAY_WHICH}", first)
+            self._fail("a quote mark opens a cell but does not enclose it", first, last)
+        if len(row) != layout.width:
+            if len(row) <= 1 and not self.lines(first, first)[0].strip():
+                return
+            self._fail(f"the row has {len(row)} cells where the header has {layout.width}", first, last)
+        if self.in_doubt and last > first:
+            lines = [line for line in self.lines(first, last) if line.strip()]
+            if all(line.count(b"\t") == layout.width - 1 for line in lines):
+                raise Unreadable(f"a quote mark joins lines that could each be a row. {_SAY_WHICH}", first)
+        cells = [row[index] for index in layout.wanted]
+        if not self.decodable and any(re.search("[\udc80-\udcff]", cell) for cell in cells):
+            raise BadRecord(not_decodable(self.settings.encoding))
+        self.batch.add(first, cells)
+
+    def _fail(self, problem: str, first: int, last: int) -> None:
+        if last == first:
+            raise BadRecord(problem)
+        raise Unreadable(
+            f"{problem}, and it is unclear where the row ends. Fix it, or pass --quoting none if quote marks are part "
+            "of the text",
+            first,
+        )
+
+
+def reader(usual: str) -> tuple[partial[Iterator[bytes]], partial[Iterator[Batch]]]:
+    return partial(blocks, usual), partial(parse, usual)

@@ -1,0 +1,98 @@
+"""Plain text: one document for the file, for each line, or for each block between blank lines."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable, not_decodable
+from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.streams import OVERLONG, foreign_content, peek, split_lines, whole_lines, whole_records
+
+_BLANK_LINE = re.compile(rb"\n[ \t\r\f\v]*+(?=\n)")
+_BLOCK = re.compile(rb"(?:[ \t\r\f\v]*+\n)*+((?:[ \t\r\f\v]*+[^\n]++\n)*+)")
+_OTHER_UNITS = "If the file holds many documents, pass --text-unit line or --text-unit block"
+
+
+def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
+    head, chunks = peek(chunks)
+    if not settings.declared and _looks_like_json(head, settings.fields[0]):
+        raise Unreadable("it looks like JSON. Say what it is, with --input-format jsonl, json or text")
+    if settings.text_unit == "file":
+        head, _ = peek(chunks, MAX_RECORD + 1)
+        return iter([head if len(head) <= MAX_RECORD else OVERLONG])
+    if b"\r" in head.rstrip(b"\r") and b"\n" not in head:
+        raise Unreadable("its lines end in a carriage return alone. Save it with LF or CRLF line ends")
+    if settings.text_unit == "line":
+        return whole_lines(chunks)
+    return whole_records(whole_lines(chunks), _after_last_blank_line, "If each line is one, pass --text-unit line")
+
+
+def _looks_like_json(head: bytes, field: str) -> bool:
+    key = re.escape(field.partition(".")[0].encode())
+    return bool(re.match(rb'\s*+\[?\s*+\{\s*+"', head) and re.search(rb'(?i)"%b"\s*:' % key, head))
+
+
+def _after_last_blank_line(data: bytes) -> int:
+    last = deque(_BLANK_LINE.finditer(data, max(0, data.rfind(b"\n\n"))), maxlen=1)
+    return last[0].end() + 1 if last else 0
+
+
+def parse(blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
+    parse_block = {"file": _whole, "line": lines, "block": _paragraphs}[settings.text_unit]
+    passed = 0
+    for block in blocks:
+        batch = parse_block(block, passed, settings)
+        passed = batch.last_line
+        yield batch
+
+
+def _with_lf(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n") if b"\r" in block else block
+
+
+def _add(batch: Batch, line: int, document: bytes, settings: Settings) -> None:
+    try:
+        batch.add(line, [document.decode()])
+    except UnicodeDecodeError as error:
+        if document.rstrip() == OVERLONG.rstrip():
+            batch.reject(line, f"{TOO_LARGE}. {_OTHER_UNITS}" if settings.text_unit == "file" else TOO_LARGE, b"")
+        else:
+            start = document.rfind(b"\n", 0, error.start) + 1
+            batch.reject(line + document.count(b"\n", 0, start), not_decodable(settings.encoding), document[start:])
+
+
+def _whole(block: bytes, passed: int, settings: Settings) -> Batch:
+    batch = Batch.empty(1, 1, len(block))
+    if problem := foreign_content(block):
+        batch.reject(1, problem, block)
+    else:
+        _add(batch, 1, _with_lf(block), settings)
+    return batch
+
+
+def lines(block: bytes, passed: int, settings: Settings) -> Batch:
+    block = _with_lf(block)
+    try:
+        texts = list(map(bytes.decode, split_lines(block)))
+    except UnicodeDecodeError:
+        batch = Batch.empty(1, passed + block.count(b"\n"), len(block))
+        for number, line in enumerate(split_lines(block), passed + 1):
+            _add(batch, number, line, settings)
+        return batch
+    return Batch([texts], np.arange(passed + 1, passed + len(texts) + 1), passed + len(texts), len(block))
+
+
+def _paragraphs(block: bytes, passed: int, settings: Settings) -> Batch:
+    block = _with_lf(block)
+    batch, position = Batch.empty(1, passed, len(block)), 0
+    for match in _BLOCK.finditer(block):
+        start, end = match.span(1)
+        batch.last_line += block.count(b"\n", position, start)
+        position = start
+        if end > start:
+            _add(batch, batch.last_line + 1, block[start : end - 1], settings)
+    batch.last_line += block.count(b"\n", position)
+    return batch

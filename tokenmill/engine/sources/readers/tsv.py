@@ -1,0 +1,5 @@
+"""Tab-separated values."""
+
+from tokenmill.engine.sources.readers.delimited import reader
+
+blocks, parse = reader("t")
