@@ -9,7 +9,7 @@ class Options(BaseModel):
     """A group of options. A field's docstring is its help text, form label and entry in the manual."""
 
     model_config = ConfigDict(
-        extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False
+        extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False, hide_input_in_errors=True
     )
 
 
