@@ -38,6 +38,16 @@ def _codec_name(name: str) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
+def with_underscores(values: dict[Any, Any]) -> dict[str, Any]:
+    """Keys may be written with dashes, as the options are."""
+    renamed: dict[str, Any] = {}
+    for key, value in values.items():
+        if (name := str(key).replace("-", "_")) in renamed:
+            raise ValueError(f"{name!r} is set twice, once with dashes")
+        renamed[name] = value
+    return renamed
+
+
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore]
 Encoding = Annotated[str, AfterValidator(_codec_name)]
 Duration = Annotated[float, BeforeValidator(_in_seconds), WithJsonSchema({"type": ["string", "number"]})]
@@ -111,7 +121,7 @@ class Source(Options):
         if isinstance(value, Source):
             return value
         values = value if isinstance(value, dict) and not _memory_kind(value) else {"path": value}
-        values = {str(key).replace("-", "_"): each for key, each in values.items()}
+        values = with_underscores(values)
         data = values.get("path")
         if not (kind := _memory_kind(data)):
             return validate(values)

@@ -24,7 +24,7 @@ class Fetched(Outcome):
     """The path, stamp and size of each remote file's copy."""
 
 
-def _saved_listing(job: Job, address: Address) -> Path:
+def saved_listing(job: Job, address: Address) -> Path:
     if address.place == "hub":
         from tokenmill.engine.sources.places import hub
 
@@ -36,7 +36,7 @@ def _saved_listing(job: Job, address: Address) -> Path:
 
 def find_remote(job: Job, address: Address) -> Found:
     """What the server lists, or if it cannot be reached, what it listed when files were last fetched from it."""
-    path = _saved_listing(job, address)
+    path = saved_listing(job, address)
     saved = memo.recall(path, Found)
 
     def ask() -> Found:

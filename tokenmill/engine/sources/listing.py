@@ -50,7 +50,17 @@ class Listed(Outcome):
 
 
 def list_remote(job: Job, number: int) -> Listed:
-    return Listed(listing=list_source(job, number))
+    from tokenmill.engine.sources.fetching import saved_listing
+
+    listing = list_source(job, number)
+    # Naming the saved listings keeps them in the cache, for builds without a network.
+    saved = [saved_listing(job, address) for address in _addresses(job, number) if address.is_remote]
+    return Listed(listing=listing, stamps=job.folders.stamps(*saved))
+
+
+def _addresses(job: Job, number: int) -> list[Address]:
+    sides = 2 if job.recipe.option(job.recipe.sources[number], "target") else 1
+    return [address_of(job.recipe, (number, side)) for side in range(sides)]
 
 
 def splits_of(job: Job, number: int) -> list[str]:
@@ -63,8 +73,7 @@ def splits_of(job: Job, number: int) -> list[str]:
 
 def is_remote(job: Job, number: int) -> bool:
     """Whether listing a source takes the network."""
-    sides = 2 if job.recipe.option(job.recipe.sources[number], "target") else 1
-    return any(address_of(job.recipe, (number, side)).is_remote for side in range(sides))
+    return any(address.is_remote for address in _addresses(job, number))
 
 
 def check_sources(job: Job) -> int:

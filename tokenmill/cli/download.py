@@ -1,0 +1,19 @@
+from typing import Any
+
+import click
+
+from tokenmill.cli.options import recipe_command, recipe_from
+from tokenmill.runtime.terminal import printable
+
+
+@recipe_command("download")
+def command(**options: Any) -> None:
+    """Fetch the sources and the tokenizer.
+
+    A build with the same arguments then needs no network.
+    """
+    recipe = recipe_from(options)
+    from tokenmill.engine.sources.prefetching import prefetch
+
+    for line in prefetch(recipe):
+        click.echo(printable(line))

@@ -1,0 +1,47 @@
+"""`tokenmill download`: all that a build would fetch, ahead of it and without a server."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from tokenmill.engine import tokenizers
+from tokenmill.engine.errors import StartOver, TokenmillError
+from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.lock import hold_folder
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.sources.fetching import fetch, remote_files
+from tokenmill.engine.sources.grouping import uncut_shards
+from tokenmill.engine.sources.listing import list_source
+
+_AT_ONCE = 6
+
+
+def prefetch(recipe: Recipe) -> Iterator[str]:
+    """Fetch, and yield lines that tell of it."""
+    if recipe.streaming:
+        raise TokenmillError("A build with --streaming reads over the network and keeps nothing. Leave it out of both.")
+    job = Job(recipe, Folders.of(recipe))
+    with hold_folder(job.folders, wait=recipe.wait):
+        listings = [list_source(job, number) for number in range(len(recipe.sources))]
+        yield from (note for listing in listings for note in listing.notes)
+        yield from _tokenizers(job)
+        shards = [uncut for each in enumerate(listings) for uncut in uncut_shards(job, *each) if remote_files(uncut)]
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            for uncut, fetched in zip(shards, pool.map(lambda uncut: fetch(job, uncut), shards), strict=True):
+                yield f"{'Already have' if fetched.reused else 'Fetched'} {uncut.label} ({fetched.size:,} bytes)"
+        except StartOver as reason:
+            raise TokenmillError(f"{reason}. Run the same command again.") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+    yield "A build with the same arguments now needs no network."
+
+
+def _tokenizers(job: Job) -> Iterator[str]:
+    recipe = job.recipe
+    if recipe.trained_columns:
+        # One side of a pair may still name its tokenizer.
+        if not (name := recipe.tokenizer or recipe.target_tokenizer):
+            return
+        job = Job(recipe.model_copy(update={"tokenizer": name, "target_tokenizer": name}), job.folders)
+    for name in dict.fromkeys(tokenizer.name for tokenizer in tokenizers.resolve(job)):
+        yield f"Have the tokenizer {name}"
