@@ -1,0 +1,73 @@
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from tests.support import GPT2, read_json, sample_texts, stage_counts, write_jsonl
+from tokenmill.compat import NLPDataset, get_dataloader
+
+TRAIN, TEST = [*sample_texts(30), "", " ", "a <|endoftext|> b"], sample_texts(8, seed=1)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    for split, texts in {"train": TRAIN, "test": TEST, "validation": ["Not read."]}.items():
+        write_jsonl(tmp_path / "c4" / f"{split}.jsonl", texts)
+    return tmp_path / "c4"
+
+
+def test_combined_documents_are_separated_and_nothing_is_dropped(corpus, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    tokenizer.add_tokens(["Document"])
+    dataset = NLPDataset(corpus, tokenizer, 64, True)
+    assert list(dataset.datasets) == ["train", "test"]
+    for split, texts in (("train", TRAIN), ("test", TEST)):
+        batches = list(get_dataloader(dataset.datasets[split], 4, num_workers=0))
+        assert batches[0].keys() == {"input_ids", "attention_mask"} and batches[0]["input_ids"].shape == (4, 64)
+        written = torch.cat([batch["input_ids"][batch["attention_mask"] == 1] for batch in batches])
+        assert written.tolist() == [token for text in texts if text for token in [*tokenizer.encode(text), 50256]]
+
+    saved = tmp_path / "saved"
+    saved.mkdir()
+    assert not NLPDataset.is_dataset_processed(saved) and NLPDataset.load_dataset(saved) is None
+    dataset.save_datasets(saved)
+    assert stage_counts(saved, "tokenize")[0] == 0
+    assert NLPDataset.load_dataset(saved)["test"][:]["input_ids"].equal(dataset.datasets["test"][:]["input_ids"])
+    (saved / read_json(saved, "manifest.json")["splits"]["test"]["parts"][0]["files"][0]).unlink()
+    assert not NLPDataset.is_dataset_processed(saved)
+
+
+def test_separate_documents_give_a_row_for_each_chunk(corpus):
+    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-cased")
+    rows = NLPDataset(corpus, tokenizer, 32, False, include_other_cols=True).datasets["test"]
+    encoded = tokenizer(TEST, return_special_tokens_mask=True)
+    assert set(rows.column_names) == set(encoded)
+    for column, documents in encoded.items():
+        chunks = [each[start : start + 32] for each in documents for start in range(0, len(each), 32)]
+        assert [row[column].tolist() for row in rows] == chunks
+
+
+def test_large_data_sets_are_subsampled(corpus):
+    datasets = NLPDataset(corpus, GPT2, 10_000, False, subsample_size=20).datasets
+    assert datasets.num_rows == {"train": 20, "test": 2}
+
+
+def test_a_tenth_is_held_out_where_there_is_no_test_split(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [f"text {number}" for number in range(1000)])
+    sizes = NLPDataset(source, "bytes", 16, False, subsample_size=5).datasets.num_rows
+    assert sizes["train"] + sizes["test"] == 1000 and 70 < sizes["test"] < 130
+
+
+def test_a_folder_that_the_original_saved_counts_as_processed(tmp_path):
+    from datasets import Dataset, DatasetDict
+
+    DatasetDict(train=Dataset.from_dict({"input_ids": [[1, 2]]})).save_to_disk(tmp_path / "old")
+    assert NLPDataset.load_dataset(tmp_path / "old")["train"][0]["input_ids"].tolist() == [1, 2]
+
+
+def test_a_loader_in_a_process_group_samples_by_rank():
+    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=torch.distributed.HashStore())
+    try:
+        loader = get_dataloader(range(10), 2, num_workers=0)
+        assert (loader.sampler.rank, len(torch.cat(list(loader)))) == (1, 5)
+    finally:
+        torch.distributed.destroy_process_group()

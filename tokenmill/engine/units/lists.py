@@ -1,0 +1,32 @@
+"""Texts that may come as lists of sentences, as Megatron-LM takes them: a unit for each, and EOS after the last."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tokenmill.engine.arrays import Ragged, group_sums, offsets_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.units import Units, hash_texts, whole
+
+settings = whole.settings
+
+
+def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
+    if all(type(value) is str for value in values):
+        return whole.encode(job, tokenizer, encoder, values)
+    lists = [getattr(value, "sentences", [value]) for value in values]
+    borders = offsets_of(list(map(len, lists)))
+    without_eos = replace(job, recipe=job.recipe.model_copy(update={"eos": False}))
+    flat = whole.encode(without_eos, tokenizer, encoder, [sentence for each in lists for sentence in each])
+
+    counts = group_sums(flat.counts, borders)
+    last_units = offsets_of(counts)[1:] - 1
+    added = (counts > 0) & job.recipe.eos
+    added[added] = flat.ids.values[flat.ids.offsets[last_units[added] + 1] - 1] != tokenizer.eos
+    lengths = flat.ids.lengths
+    lengths[last_units[added]] += 1
+    ids = np.insert(flat.ids.values, flat.ids.offsets[last_units[added] + 1], tokenizer.eos or 0)
+    hashes = hash_texts(list(map(str.encode, values)))
+    has_control = group_sums(flat.has_control, borders) > 0
+    return Units(Ragged.from_lengths(ids, lengths), counts, hashes, has_control, added, tallies=flat.tallies)
