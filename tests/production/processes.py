@@ -1,11 +1,15 @@
 """Running the real command on a machine of its own: a fresh Prefect home, and no server."""
 
+import base64
 import os
+import re
 import secrets
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from pathlib import Path
 
+import httpx
 import psutil
 
 from tests.support import TOKENMILL, wait_until
@@ -72,3 +76,44 @@ class Machine:
 
 def stored_shards(out):
     return len(list(out.glob(".tokenmill/cache/store/*/[!.]*")))
+
+
+class Api:
+    """A Prefect server's API."""
+
+    def __init__(self, url, password=None):
+        self.url, self.password = url, password
+        headers = {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"} if password else {}
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=60)
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+    def run(self, run):
+        return self.http.get(f"/flow_runs/{run}").raise_for_status().json()
+
+    def start(self, deployment, **parameters):
+        (found,) = self.post("/deployments/filter", deployments={"name": {"like_": deployment}})
+        return self.post(f"/deployments/{found['id']}/create_flow_run", parameters=parameters)["id"]
+
+    def wait_for(self, run, state):
+        def reached():
+            found = self.run(run)["state"]
+            assert found["type"] in (state, "SCHEDULED", "PENDING", "RUNNING", "CANCELLING"), found["message"]
+            return found["type"] == state
+
+        wait_until(reached)
+
+    def task_states(self, run):
+        return {task["state_type"] for task in self.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})}
+
+
+def api_of(served):
+    """Read how to reach the server that `ui` or `serve` started."""
+    said = ""
+    while "Ctrl-C" not in said:
+        said += (line := served.stdout.readline())
+        assert line, served.stderr.read()
+    password = Path(re.search(r"password is in (.+)", said)[1])
+    assert password.stat().st_mode & 0o077 == 0 and password.read_text().strip() not in said
+    return Api(re.search(r"http://127\.0\.0\.1:\d+", said)[0] + "/api", password.read_text().strip())

@@ -161,6 +161,11 @@ def _silence() -> Iterator[None]:
     def is_wanted(record: logging.LogRecord) -> bool:
         return not (_quiet.get() and record.name.startswith(("prefect", "EventsWorker", "APILogWorker", "websockets")))
 
+    def is_news(record: logging.LogRecord) -> bool:
+        return not _quiet.get() or record.levelno > logging.INFO  # A task's state says that it finished.
+
+    tasks = logging.getLogger("prefect.task_runs")
+    tasks.addFilter(is_news)
     handlers = [*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers]
     handlers += [logging.lastResort] if logging.lastResort else []
     complaining, logging.raiseExceptions = logging.raiseExceptions, False
@@ -170,6 +175,7 @@ def _silence() -> Iterator[None]:
         yield
     finally:
         logging.raiseExceptions = complaining
+        tasks.removeFilter(is_news)
         for handler in handlers:
             handler.removeFilter(is_wanted)
 

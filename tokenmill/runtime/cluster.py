@@ -132,10 +132,15 @@ def _quiet() -> Iterator[None]:
 
 
 def _shared_folders(job: Job) -> list[Path]:
-    return [
-        job.folders.private,
-        *([] if job.folders.cache.is_relative_to(job.folders.private) else [job.folders.cache]),
-    ]
+    """Those in which one worker leaves what another reads."""
+    folders = [job.folders.private]
+    if not job.folders.cache.is_relative_to(job.folders.private):
+        folders.append(job.folders.cache)
+    if any(source.path.startswith("hf://") for source in job.recipe.sources) and not job.recipe.streaming:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        folders.append(Path(job.recipe.hub_cache_dir or HF_HUB_CACHE).expanduser().resolve())
+    return folders
 
 
 def _local_inputs(job: Job) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
+from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
 from tokenmill.engine.lease import Owner
@@ -16,11 +17,16 @@ from tokenmill.runtime import runs
 from tokenmill.runtime.client import flush_senders, name_of_server
 from tokenmill.runtime.server import start_keeper
 from tokenmill.runtime.session import Session, open_session
-from tokenmill.runtime.terminal import Reporter
+from tokenmill.runtime.terminal import Reporter, printable
 
 SERVED_BY = "TOKENMILL_SERVED_BY"
 """The environment variable in which `ui` and `serve` name their own process."""
 SETTLE_SECONDS = 300
+
+
+class _RunLog(Reporter):
+    def finish(self, summary: list[str]) -> None:
+        get_run_logger().info("%s", printable("\n".join(summary)))
 
 
 def on_a_schedule(recipe: Recipe) -> Recipe:
@@ -41,7 +47,7 @@ def deployed_session(recipe: Recipe) -> Iterator[Session]:
     failure = None
     with start_keeper() as keeper, runs.watched(keeper, name_of_server(str(context.client.api_url)), ours):
         try:
-            with open_session(recipe, Reporter()) as session:
+            with open_session(recipe, _RunLog()) as session:
                 yield session
         except BaseException as error:  # The flow's own state is for Prefect to set, not for the keeper.
             failure = error

@@ -34,7 +34,7 @@ class Keeper:
 
     def __init__(self, role: Role, *, password: str = "", port: int = 0) -> None:
         self.password = password
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `stop`
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
         # Clients queue on the socket while the server starts, so nobody polls and no other process gets the port.
         with socket.socket() as listener:
             if role != "watch":
@@ -60,16 +60,16 @@ class Keeper:
             self._process.stdin.write(json.dumps([note, settings]).encode() + b"\n")
             self._process.stdin.flush()
 
-    def failure(self) -> str | None:
-        """The last words of a keeper that has ended, or is about to."""
+    def failure(self, patience: float = 1) -> str | None:
+        """The last words of a keeper that has ended, or does within `patience` seconds."""
         with suppress(subprocess.TimeoutExpired):
-            status = self._process.wait(1)
+            status = self._process.wait(patience)
             self._errors.seek(0)
             lines = self._errors.read().decode(errors="replace").strip().splitlines()
             return lines[-1] if lines and status > 0 else f"it ended with status {status}"
         return None
 
-    def stop(self) -> None:
+    def close(self) -> None:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.close()

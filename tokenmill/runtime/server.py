@@ -10,7 +10,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from importlib import import_module
 from typing import Generic, TypeVar
 
 from tokenmill.runtime.keeper import Keeper, Role
@@ -63,13 +64,14 @@ def private_environment() -> dict[str, str]:
     return {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", **direct}
 
 
-@contextmanager
-def _keeper(role: Role) -> Iterator[Keeper]:
-    keeper = Keeper(role, password=new_password())
-    try:
-        yield keeper
-    finally:
-        keeper.stop()
+def import_prefect_privately() -> None:
+    """Prefect reports its first import on a machine, unless it is told not to."""
+    with _private, without_collection():
+        import_module("prefect.main")
+
+
+def _keeper(role: Role) -> AbstractContextManager[Keeper]:
+    return closing(Keeper(role, password=new_password()))
 
 
 _private = Shared(lambda: environment(private_environment()))

@@ -19,6 +19,7 @@ from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.remote.output import RemoteOutput, hold_remote
+from tokenmill.engine.sources.listing import check_sources
 from tokenmill.engine.warmup import warm_up
 from tokenmill.runtime.server import environment
 from tokenmill.runtime.terminal import Reporter
@@ -50,6 +51,7 @@ def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
         stack.callback(reporter.close)
         secrets = _load_secrets(recipe)
         stack.enter_context(environment(secrets))
+        size = check_sources(job)
         confirm = stack.enter_context(hold_folder(job.folders, wait=recipe.wait))
         if bucket_url(recipe.out):
             remote = stack.enter_context(hold_remote(job.folders, wait=recipe.wait))
@@ -60,10 +62,15 @@ def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
         previous.refuse_other_name(recipe.name)
         previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
         workers = stack.enter_context(closing(_start_workers(job, secrets, reporter)))
-        workers.warm(workers.count, warm_up, job)
+        workers.warm(_workers_to_warm(recipe, size), warm_up, job)
         session = Session(job, previous, workers, reporter, began, confirm, remote)
         stack.callback(current_session.reset, current_session.set(session))
         yield session
+
+
+def _workers_to_warm(recipe: Recipe, known_size: int) -> int:
+    """As many as will surely get a shard, or a few if the input's size is unknown. More start when tasks queue."""
+    return -(-known_size // (recipe.shard_size or 4 << 20)) or 4
 
 
 def _load_secrets(recipe: Recipe) -> dict[str, str]:

@@ -41,7 +41,7 @@ class RunOptions(Options):
     """If another build is using the folder, wait for it instead of stopping."""
     cluster: str | None = Field(None, min_length=1)
     """The address of a Dask scheduler, such as tcp://head:8786, whose workers then do the work."""
-    secret: Annotated[list[str], OneOrMore] = []
+    secret: Annotated[list[str], OneOrMore] = Field([])
     """VARIABLE=BLOCK sets an environment variable from a Prefect Secret block for this build. Repeatable."""
 
     @model_validator(mode="after")

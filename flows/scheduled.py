@@ -1,0 +1,22 @@
+"""A build that nobody starts by hand."""
+
+from pathlib import Path
+
+from prefect import flow
+
+from tokenmill.engine.output.manifest import Manifest
+from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
+from tokenmill.flows.build import build_flow
+from tokenmill.runtime.deployed import deployed_session, on_a_schedule
+
+
+@flow(name="tokenmill-scheduled-build", persist_result=False)
+def scheduled_flow(recipe_file: str) -> Manifest:
+    """Bring the output of a recipe file up to date.
+
+    Args:
+        recipe_file: A TOML or YAML recipe. Each run reads it afresh, and the server never sees what it holds.
+    """
+    recipe = on_a_schedule(make_recipe(read_recipe_file(Path(recipe_file).expanduser())))
+    with deployed_session(recipe):
+        return build_flow.fn(recipe.public())

@@ -1,0 +1,128 @@
+"""A newcomer's first hour with `tokenmill ui`, in a real browser."""
+
+import os
+import shutil
+import signal
+
+import httpx
+import pytest
+
+from tests.production.processes import api_of, stored_shards
+from tests.support import data_files, read_json, sample_texts, stage_counts, wait_until, write_jsonl
+from tokenmill import Recipe
+from tokenmill.runtime.forms import FORMS
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium, which .ci/install-chromium installs")
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=offline)
+        page = browser.new_page(viewport={"width": 1200, "height": 760})
+        page.set_default_timeout(60_000)
+        yield page
+        browser.close()
+
+
+def choose(page, label, value):
+    page.get_by_role("button", name=f"Select {label}").click()
+    page.get_by_role("option", name=value, exact=True).click()
+
+
+def from_menu(page, action):
+    page.reload()
+    page.get_by_role("main").get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name=action).click()
+    page.get_by_role("alertdialog").or_(page.get_by_role("dialog")).get_by_role("button", name=action).last.click()
+
+
+def test_a_build_is_started_cancelled_retried_and_read_in_the_browser(machine, page):
+    write_jsonl(machine.folder / "a.jsonl", sample_texts(700))
+    machine.run("build", "a.jsonl", "--tokenizer", "bytes", "--out", "local", "--on-bad-record", "skip")
+    out, requested = machine.folder / "out", set()
+    page.on("request", lambda request: requested.add(httpx.URL(request.url).host))
+    with machine.start("ui", "--port", 0) as ui:
+        try:
+            api = api_of(ui)
+            site = api.url.removesuffix("/api") + "/v2"
+            assert httpx.post(f"{api.url}/flow_runs/count").status_code == 401
+            page.goto(f"{site}/deployments")
+            page.locator("input[type=password]").fill(api.password)
+            page.keyboard.press("Enter")
+            for form in FORMS:
+                page.get_by_role("link", name=form.name).wait_for()
+
+            page.get_by_role("link", name="any-recipe").click()
+            page.wait_for_url("**/deployment/*")
+            page.get_by_role("button", name="Run", exact=True).click()
+            page.get_by_text("Custom run").click()
+            page.get_by_text(Recipe.model_fields["out"].description.splitlines()[0]).wait_for()
+            page.get_by_role("button", name="Add item").first.click()
+            page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("a.jsonl")
+            page.get_by_role("textbox", name="Tokenizer (Optional)", exact=True).fill("bytes")
+            page.get_by_role("textbox", name="Out", exact=True).fill("out")
+            page.get_by_role("textbox", name="Shard size").fill("1kB")
+            choose(page, "On bad record", "skip")
+            page.get_by_role("button", name="Submit").click()
+            deployed = {"deployment_id": {"is_null_": False}}
+            run = wait_until(lambda: api.post("/flow_runs/filter", flow_runs=deployed))[0]["id"]
+            page.goto(f"{site}/runs/flow-run/{run}")
+
+            # Stopped workers keep the run going for as long as the browser needs.
+            wait_until(lambda: stored_shards(out) >= 5)
+            for worker in machine.workers():
+                worker.suspend()
+            wait_until(lambda: "COMPLETED" in api.task_states(run))
+            page.reload()
+            page.get_by_role("tab", name="Task Runs").click()
+            page.get_by_role("link", name="tokenize").first.wait_for()
+            from_menu(page, "Cancel")
+            api.wait_for(run, "CANCELLED")
+            wait_until(lambda: not machine.workers() and "RUNNING" not in api.task_states(run))
+            assert not (out / "manifest.json").exists()
+
+            from_menu(page, "Retry")
+            wait_until(lambda: api.run(run)["state_type"] != "CANCELLED")
+            api.wait_for(run, "COMPLETED")
+            assert stage_counts(out, "tokenize")[1] >= 5
+            assert data_files(out) == data_files(machine.folder / "local")
+            assert read_json(out, "manifest.json") == read_json(machine.folder, "local", "manifest.json")
+
+            page.goto(f"{site}/runs/flow-run/{read_json(machine.folder, 'local', 'run.json')['flow_run']}")
+            page.get_by_role("tab", name="Artifacts").click()
+            page.get_by_text("tokenmill-stages").first.click()
+            page.get_by_text("by stage").first.wait_for()
+        finally:
+            os.killpg(ui.pid, signal.SIGINT)
+            _, errors = ui.communicate()
+    assert ui.returncode == 0, errors
+    assert requested <= {"127.0.0.1", ""}
+    machine.wait_until_quiet()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_ui_stops_its_builds(machine, number):
+    write_jsonl(machine.folder / "a.jsonl", sample_texts(5000))
+    with machine.start("ui", "--port", 0) as ui:
+        recipe = {"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "out", "shard_size": "1kB"}
+        api_of(ui).start("any-recipe", recipe=recipe)
+        wait_until(lambda: stored_shards(machine.folder / "out") >= 5)
+        ui.send_signal(number)
+        ui.communicate()
+    machine.wait_until_quiet()
+    assert set(machine.states("flow_run")) <= {"CANCELLED", "CRASHED"}
+    assert set(machine.states("task_run")) <= {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
+
+
+@pytest.mark.parametrize("form", FORMS, ids=lambda form: form.name)
+def test_a_form_with_only_its_required_fields_filled_in_is_a_recipe(form):
+    schema = form.schema()["properties"]["recipe"]
+    assert all(field["description"] for field in schema["properties"].values())
+    values = {name: field["default"] for name, field in schema["properties"].items() if "default" in field}
+    typed = {"sources": ["a"], "out": "out", "tokenizer": "bytes", "target": "b"}
+    recipe = Recipe(**values | {name: typed[name] for name in {*schema["required"], "tokenizer"} & typed.keys()})
+    assert recipe.format == form.values.get("format", "megatron")

@@ -1,0 +1,26 @@
+import click
+
+port_option = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="The UI's port on 127.0.0.1. By default 4200, or any free one.",
+)
+
+
+@click.command("ui")
+@port_option
+def command(port: int | None) -> None:
+    """Start, watch, cancel and retry builds in the browser.
+
+    Starts a Prefect server on this machine, behind a generated password, unless PREFECT_API_URL names one.
+    """
+    from tokenmill.runtime.server import import_prefect_privately
+
+    import_prefect_privately()
+    from tokenmill.flows.build import build_flow
+    from tokenmill.runtime.forms import FORMS
+    from tokenmill.runtime.serving import form_deployment, serve
+
+    deployments = [form_deployment(build_flow, form) for form in FORMS]
+    serve(deployments, port=port, at_once=None, greeting="Choose a deployment, then Run and Custom run.")
