@@ -1,5 +1,6 @@
 """Fetch and probe the tokenizers, once a build. Counts as part of the download stage."""
 
+import time
 from dataclasses import replace
 
 from tokenmill.engine.chat import with_template
@@ -12,7 +13,7 @@ RESOLVE = Step("download", resolve_tokenizers, Resolved)
 
 
 def resolve(conductor: Conductor) -> None:
-    tokenizers = RESOLVE.run(conductor, Call("tokenizer", ())).tokenizers
+    tokenizers = RESOLVE.run(conductor, Call("tokenizer", (time.time() - conductor.seconds,))).tokenizers
     conductor.job = replace(conductor.job, tokenizers=tokenizers)
     if conductor.job.recipe.chat:
         conductor.job = with_template(conductor.job)

@@ -246,6 +246,7 @@ class TestNeverStaleNeverWasteful:
         assert mill(corpus, shard_size="50kB") == first
         assert stage_counts(out, "tokenize") == (0, shards)
         assert stage_counts(out, "write") == (0, 1)
+        assert not any(stage["computed"] for stage in read_json(out, "run.json")["stages"].values())
         assert {path.name for path, state in snapshot(out).items() if before[path] != state} == {"run.json"}
 
     def test_touched_or_copied_input_is_not_tokenized_again(self, mill, corpus, tmp_path, out):

@@ -52,7 +52,10 @@ def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
     reused = store.is_intact(job, key) or remote_cache.pull(job, key)
     if not reused:
         with store.new_entry(job, key) as entry:
-            _ShardTokenizer(job, shard, key, share, entry).run()
+            tokenizer = ShardTokenizer(job, key, shard.size, share, entry)
+            for records in sources.read(job, shard):
+                tokenizer.add(shard, records)
+            tokenizer.finish()
     remote_cache.push(job, key)
     entry_file = store.Entry(job, key)
     stored: Stored = entry_file.details(Stored)
@@ -74,21 +77,20 @@ def refuse_unless_skipping(job: Job, shard: Shard, rejects: list[Reject]) -> Non
         )
 
 
-class _ShardTokenizer:
-    def __init__(self, job: Job, shard: Shard, key: str, share: float, entry: store.EntryWriter) -> None:
-        self.job, self.shard, self.entry = job, shard, entry
+class ShardTokenizer:
+    """Fills an entry from batches of records, which amount to about `size` bytes."""
+
+    def __init__(self, job: Job, key: str, size: int, share: float, entry: store.EntryWriter) -> None:
+        self.job, self.entry = job, entry
         self.encoders = [
-            open_encoder(job, each, seed=key, size=shard.size, share=share, parse=job.recipe.parses_controls)
+            open_encoder(job, each, seed=key, size=size, share=share, parse=job.recipe.parses_controls)
             for each in job.tokenizers
         ]
-        self.stored = Stored(key=key, counts={}, size=shard.size)
+        self.stored = Stored(key=key, counts={}, size=size)
         self.counts: Counter[str] = Counter()
         self.rejects: list[Reject] = []
 
-    def run(self) -> None:
-        for records in sources.read(self.job, self.shard):
-            self._add(records)
-            self.stored.last_line = records.last_line
+    def finish(self) -> Stored:
         for encoder in self.encoders:
             encoder.finish()
             self.stored.audited += encoder.audited
@@ -96,15 +98,17 @@ class _ShardTokenizer:
         self.stored.counts = {name: int(count) for name, count in self.counts.items() if count}
         self.stored.last_rejected_file = self.rejects[-1].file if self.rejects else None
         self.entry.details, self.entry.attachment = self.stored, msgspec.msgpack.encode(self.rejects)
+        return self.stored
 
-    def _add(self, records: Records) -> None:
+    def add(self, shard: Shard, records: Records) -> None:
+        self.stored.last_line = records.last_line
         values = records.columns if self.job.recipe.chat else self._prepared(records.columns)
         columns = [
             unit_kind(self.job).encode(self.job, *each)
             for each in zip(self.job.tokenizers, self.encoders, values, strict=True)
         ]
         bad = {record: problem for column in columns for record, problem in column.bad.items()}
-        self._reject(records, bad)
+        self._reject(shard, records, bad)
         self.counts["documents.read"] += len(records.lines) + len(records.rejects) + records.dropped.total()
         self.counts.update({f"documents.dropped.{reason}": count for reason, count in records.dropped.items()})
 
@@ -129,13 +133,13 @@ class _ShardTokenizer:
             self.counts["characters.truncated"] += excess.sum()
         return prepared(self.job.recipe, columns)
 
-    def _reject(self, records: Records, bad: dict[int, str]) -> None:
+    def _reject(self, shard: Shard, records: Records, bad: dict[int, str]) -> None:
         found = [
             Reject(int(records.files[at]), int(records.lines[at]), problem, str(records.columns[0][at])[:200])
             for at, problem in bad.items()
         ]
         rejects = sorted(records.rejects + found, key=lambda reject: (reject.file, reject.line))
-        refuse_unless_skipping(self.job, self.shard, rejects)
+        refuse_unless_skipping(self.job, shard, rejects)
         self.rejects += rejects
         self.counts["documents.dropped.bad_record"] += len(rejects)
 

@@ -1,5 +1,7 @@
 """Getting the tokenizers ready, which workers start on while Prefect is still starting."""
 
+from pathlib import Path
+
 import numpy as np
 
 from tokenmill.engine import tokenizers
@@ -12,8 +14,10 @@ class Resolved(Outcome):
     tokenizers: tuple[tokenizers.Tokenizer, ...]
 
 
-def resolve_tokenizers(job: Job) -> Resolved:
-    return Resolved(tokenizers=tokenizers.resolve(job))
+def resolve_tokenizers(job: Job, began: float) -> Resolved:
+    found = tokenizers.resolve(job)
+    # Warming up may have done the work a moment ago, so only its age tells whether an earlier build did.
+    return Resolved(tokenizers=found, reused=all(Path(each.folder).stat().st_mtime < began for each in found))
 
 
 def warm_up(job: Job) -> None:
