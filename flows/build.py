@@ -15,6 +15,7 @@ from tokenmill.tasks.order import arrange
 from tokenmill.tasks.pack import pack
 from tokenmill.tasks.resolve import resolve
 from tokenmill.tasks.shard import shard
+from tokenmill.tasks.space import check_space
 from tokenmill.tasks.tokenize import tokenize
 from tokenmill.tasks.train import train
 from tokenmill.tasks.write import write
@@ -39,5 +40,6 @@ def _stages(conductor: Conductor) -> Manifest:
         if cache.is_claimed(conductor.job.folders):
             deque(runs, maxlen=0)
         return keep(conductor, intake)
+    check_space(conductor, listings)
     windows = pack(conductor, arrange(conductor, runs))
     return merge(conductor, intake, write(conductor, windows))

@@ -1,7 +1,9 @@
 """Files in the making. Each is known by its final path from the manifest's folder."""
 
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -52,3 +54,17 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 def stage_bytes(folders: Folders, path: str, data: bytes) -> FileRecord:
     write_atomically(staged_path(folders, path), data, durable=True)
     return FileRecord(path, len(data), [(len(data), checksum(data))])
+
+
+def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> Path:
+    """A folder of links that looks as the manifest's will after the commit. Other paths than `staged` stay put."""
+    root = folders.staging / "preview"
+    shutil.rmtree(root, ignore_errors=True)
+    # As deep as the real one, for paths that lead up and out of it.
+    home = root / folders.home.relative_to(folders.home.anchor)
+    home.mkdir(parents=True)
+    with suppress(OSError):  # A file system without links costs the report its sample rows, and no more.
+        for path in paths:
+            (home / path).parent.mkdir(parents=True, exist_ok=True)
+            (home / path).symlink_to(staged_path(folders, path) if path in staged else folders.home / path)
+    return home
