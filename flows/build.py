@@ -14,6 +14,7 @@ from tokenmill.tasks.merge import keep, merge
 from tokenmill.tasks.order import arrange
 from tokenmill.tasks.pack import pack
 from tokenmill.tasks.resolve import resolve
+from tokenmill.tasks.sentences import prepare_splitter
 from tokenmill.tasks.shard import shard
 from tokenmill.tasks.space import check_space
 from tokenmill.tasks.tokenize import tokenize
@@ -33,6 +34,7 @@ def _stages(conductor: Conductor) -> Manifest:
     listings = list_sources(conductor)
     train(conductor, listings)
     resolve(conductor)
+    prepare_splitter(conductor, listings)
     intake = Intake(conductor.job, listings)
     runs = tokenize(conductor, intake, shard(conductor, listings))
     if conductor.session.previous.is_current(intake.key):

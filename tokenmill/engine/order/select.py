@@ -9,6 +9,7 @@ from tokenmill.engine.documents import seeded_draws
 from tokenmill.engine.job import Job
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.order.runs import Chosen, OpenRun, Run, Stream
+from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.recipe import Recipe
 
 _SPLIT_DRAW = 1
@@ -17,7 +18,7 @@ _SPLIT_DRAW = 1
 def settings(recipe: Recipe) -> tuple[object, ...] | None:
     """What `select` depends on, or None if it would change nothing."""
     rules = recipe.validation, recipe.test, recipe.min_tokens, recipe.max_tokens, recipe.max_length_ratio
-    return (*rules, recipe.split_seed) if any(rules) else None
+    return (*rules, recipe.split_seed, recipe.format == "nemo-tar", recipe.bos) if any(rules) else None
 
 
 def select(job: Job, run: Run) -> Chosen:
@@ -26,6 +27,8 @@ def select(job: Job, run: Run) -> Chosen:
     ledger = Ledger()
     kept = np.ones(len(documents), bool)
     lengths = documents.column_lengths if job.recipe.paired else documents.lengths[:, None]
+    if job.recipe.format == "nemo-tar":  # NeMo's limits count the BOS that its batches gain.
+        lengths = lengths + [bos is not None for bos in added_bos(job)][: lengths.shape[1]]
     for reason, marked in _length_rules(job.recipe, lengths.min(axis=1), lengths.max(axis=1)):
         ledger.drop(reason, documents.sources[marked & kept], documents.lengths[marked & kept])
         kept &= ~marked
