@@ -42,9 +42,11 @@ class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOpt
         return ["messages"] if self.chat else ["source", "target"] if self.paired else self.field
 
     @property
-    def units(self) -> Literal["whole", "sentences", "chat"]:
+    def units(self) -> Literal["whole", "sentences", "lists", "chat"]:
         """What a column is stored as."""
-        return "chat" if self.chat else "sentences" if self.by_sentence else "whole"
+        if self.chat:
+            return "chat"
+        return "sentences" if self.by_sentence else "lists" if self.sentence_lists else "whole"
 
     @property
     def parses_controls(self) -> bool:
