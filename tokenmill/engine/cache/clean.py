@@ -21,7 +21,7 @@ class Cleaned:
 
 
 def clean(home: Path) -> Cleaned:
-    home = home.expanduser().resolve()
+    home = home.resolve()
     folders = Folders(home, home, home / PRIVATE_FOLDER / "cache")
     if not folders.private.is_dir():
         try:

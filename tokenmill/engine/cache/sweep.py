@@ -19,10 +19,11 @@ from tokenmill.engine.tokenize import settings_key
 KEPT_BUILDS = 4
 """For each folder: so many combinations of sources and tokenizer settings."""
 
-_MADE = ("store/??/*", "records/*", "spool/*", "trained/*")
-# `tokenmill download` fetches these for a build that is yet to come.
-_FETCHED = ("downloads/*", "tokenizers/v*/*/")
-_OUR_NAME = re.compile(r"\.?[0-9a-f]{32}([.-].*)?|\.draft-\w+")
+_MADE = ("store/??/*", "records/*", "spool/*", "training/v*/*")
+# Nobody claims these at first. `tokenmill download` fetches for a build that is yet to come, and notes on inputs
+# are too small to keep track of.
+_AWAITED = ("downloads/*/", "tokenizers/v*/*/", "inputs/*", "memory/*")
+_OUR_NAME = re.compile(r"\.?[0-9a-f]{32}([.-].*)?|[0-9a-f]{16}-[0-9a-f]{8}|\.draft-\w+")
 _IDLE = 7 * DAY
 
 
@@ -62,10 +63,10 @@ def sweep(folders: Folders, released: set[str]) -> Swept:
     horizon = math.inf
     for began, running in claims.unfinished_builds(folders):
         horizon = min(horizon, began - _IDLE * running)
-    for path, fetched in _candidates(cache):
+    for path, may_wait in _candidates(cache):
         name = str(path.relative_to(cache))
         with suppress(FileNotFoundError, PermissionError):
-            awaited = fetched and name not in released and not path.name.startswith(".")
+            awaited = may_wait and name not in released and not path.name.startswith(".")
             if name in claimed or path.lstat().st_mtime >= min(horizon, time.time() - GRACE if awaited else math.inf):
                 swept.kept += size_of(path)
             else:
@@ -90,10 +91,10 @@ def _with_parents(names: set[str]) -> set[str]:
 
 
 def _candidates(cache: Path) -> Iterator[tuple[Path, bool]]:
-    for pattern in _MADE + _FETCHED:
+    for pattern in _MADE + _AWAITED:
         for path in cache.glob(pattern):
             if _OUR_NAME.fullmatch(path.name):
-                yield path, pattern in _FETCHED
+                yield path, pattern in _AWAITED
 
 
 def size_of(path: Path) -> int:

@@ -34,7 +34,8 @@ def blend_files(job: Job, sets: Sequence[SetRecord]) -> dict[str, bytes]:
     blend = {}
     for split, name in _MEGATRON_SPLITS.items():
         members = [each for each in sets if each.files.stream.split == split]
-        prefixes = [os.path.normpath(job.folders.home / each.records[0].path).removesuffix(".bin") for each in members]
+        paths = (os.path.normpath(job.folders.home / each.records[0].path) for each in members)
+        prefixes = [job.folders.shown(path).removesuffix(".bin") for path in paths]
         # Without weights Megatron takes each file once, as held-out data should be.
         if split == "train" and job.recipe.weights:
             pairs = zip(_weights(job.recipe, members), prefixes, strict=True)
@@ -55,4 +56,4 @@ def _weights(recipe: Recipe, sets: Sequence[SetRecord]) -> list[float]:
 def usage(job: Job) -> str | None:
     if not job.recipe.separate_sources:
         return None
-    return shlex.join(["--per-split-data-args-path", str(job.folders.home / BLEND)])
+    return shlex.join(["--per-split-data-args-path", job.folders.shown(job.folders.home / BLEND)])

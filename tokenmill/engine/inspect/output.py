@@ -1,0 +1,103 @@
+"""A finished output folder, as its manifest describes it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenmill.engine.arrays import Array
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats.reading import Reader, open_files
+from tokenmill.engine.output.manifest import MANIFEST, Manifest, own_checksum, read_manifest
+from tokenmill.engine.output.previous import RUN
+from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.tokenizers.card import Card
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a split's file sets."""
+
+    output: "Output"
+    split: str
+    first_row: int
+    described: dict[str, Any]
+
+    @property
+    def rows(self) -> int:
+        return self.described["counts"].get("rows", 0)
+
+    @property
+    def name(self) -> str:
+        return self.described["files"][0]
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.output.home / self.described["trace"])
+
+    def open(self) -> Reader:
+        return open_files(self.output.home, self.output.manifest, self.described)
+
+
+@dataclass(frozen=True)
+class Output:
+    home: Path
+    manifest: Manifest
+    trust_remote_code: bool = False
+
+    @classmethod
+    def open(cls, folder: str | Path, *, trust_remote_code: bool = False) -> "Output":
+        home = local_folder(folder)
+        manifest = read_manifest(home)
+        if manifest.get("manifest_checksum") != own_checksum(manifest):
+            raise TokenmillError(f"{home / MANIFEST} was damaged or edited: it fails its own checksum. Build again.")
+        return cls(home, manifest, trust_remote_code)
+
+    @cached_property
+    def run(self) -> dict[str, Any]:
+        """What run.json says. The data does not depend on it, so it may be missing."""
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode((self.home / RUN).read_bytes(), type=dict[str, Any])
+        return {}
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        parts = []
+        for split, described in self.manifest["splits"].items():
+            first_row = 0
+            for each in described["parts"]:
+                parts.append(Part(self, split, first_row, each))
+                first_row += parts[-1].rows
+        return parts
+
+    def find_row(self, split: str, row: int) -> tuple[Part, int]:
+        """The part that holds a row of a split, and the row's number in it."""
+        splits = self.manifest["splits"]
+        if split not in splits:
+            raise TokenmillError(f"{self.home} has no {split} split. Pass --split {' or '.join(splits)}.")
+        for part in self.parts:
+            if part.split == split and 0 <= row - part.first_row < part.rows:
+                return part, row - part.first_row
+        raise TokenmillError(f"There is no row {row}: the {split} split has rows 0 to {splits[split]['rows'] - 1}.")
+
+    def input_file(self, origin: Array) -> dict[str, Any]:
+        return self.manifest["inputs"][origin["source"]]["files"][origin["file"]]
+
+    def place(self, origin: Array) -> str:
+        return f"{self.input_file(origin)['name']}, line {origin['line']}"
+
+    def tokenizer_folder(self, column: int) -> Path:
+        folder = self.home / self.manifest["tokenizers"][column]["folder"]
+        # The folder may be someone else's, so its builder's consent to run code is not this user's.
+        if Card.read(folder).remote_code and not self.trust_remote_code:
+            raise TokenmillError(f"The tokenizer in {folder} runs its own code. Pass --trust-remote-code to let it.")
+        return folder
+
+
+def local_folder(folder: str | Path) -> Path:
+    if "://" in str(folder):
+        raise TokenmillError("This command reads a local folder. Copy the output to this machine first.")
+    return Path(folder).expanduser().absolute()

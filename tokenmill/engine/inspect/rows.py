@@ -1,0 +1,158 @@
+"""One row, decoded, with where each of its documents came from."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from tokenmill.engine.arrays import Array, offsets_of
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats.reading import StoredRows
+from tokenmill.engine.inspect.output import Output, Part
+from tokenmill.engine.tokenizers import decode_pieces
+
+Kind = Literal["text", "special", "padding", "skipped"]
+_KINDS: tuple[Kind, ...] = ("text", "special", "padding", "skipped")
+_TEXT, _SPECIAL, _PADDING, _SKIPPED = range(4)
+
+
+class Stretch(Struct, omit_defaults=True):
+    """Neighbouring tokens of one kind. Padding, and what an excerpt skips, have no text."""
+
+    kind: Kind
+    tokens: int
+    text: str
+    trained: bool | None = None
+    """For conversations: whether the model learns from them."""
+    opens: str | None = None
+    """The field or side that starts here, or "sentence"."""
+
+    @property
+    def marked(self) -> str:
+        """As plain text."""
+        opening = {None: "", "sentence": "¶"}.get(self.opens, f"\n⟦{self.opens}:⟧ ")
+        marks = {
+            "special": f"⟦{self.text.strip(' ')}⟧",
+            "padding": f"⟦padding × {self.tokens:,}⟧",
+            "skipped": f" ⟦… {self.tokens:,} tokens …⟧ ",
+        }
+        return opening + marks.get(self.kind, self.text)
+
+
+class Passage(Struct):
+    """What a row holds of one document."""
+
+    source: str
+    file: str
+    line: int
+    position: int
+    """Of its first token in the row."""
+    offset: int
+    """Of the same token in the document."""
+    tokens: int
+    stretches: list[Stretch]
+
+
+class DecodedRow(Struct):
+    split: str
+    row: int
+    file: str
+    row_in_file: int
+    tokens: int
+    padding: int
+    documents: list[Passage]
+    ids: list[int]
+
+
+def decode_row(output: Output, split: str, row: int, *, excerpt: int | None = None) -> DecodedRow:
+    """An excerpt keeps only that many tokens from each end, and no ids."""
+    part, number = output.find_row(split, row)
+    stored, records = part.open().read(number, number + 1), part.trace.row(number)
+    ids = stored.ids.values
+    if len(ids) and (ids.min() < 0 or ids.max() > max(each["highest_id"] for each in output.manifest["tokenizers"])):
+        raise TokenmillError(f"Row {row} in {part.name} holds ids that its tokenizer lacks. Run: tokenmill verify")
+    kinds = _kinds(output, stored, excerpt)
+    decoder = _Decoder(output, stored, kinds)
+    borders = document_borders(records, len(ids))
+    passages = [
+        Passage(
+            output.manifest["inputs"][record["origin"]["source"]]["source"],
+            output.input_file(record["origin"])["name"],
+            line=int(record["origin"]["line"]),
+            position=int(record["position"]),
+            offset=int(record["offset"]),
+            tokens=int(record["length"]),
+            stretches=list(decoder.stretches(start, stop)),
+        )
+        for record, (start, stop) in zip(records, pairwise(borders), strict=True)
+    ]
+    padding = 0 if stored.real is None else int(np.count_nonzero(~stored.real))
+    return DecodedRow(
+        split, row, part.name, number, len(ids) - padding, padding, passages, [] if excerpt else ids.tolist()
+    )
+
+
+def document_borders(records: Array, length: int) -> list[int]:
+    """Divide a row among its documents, each with the marks and padding that follow it."""
+    return [0, *records["position"][1:].tolist(), length]
+
+
+def pick_rows(parts: list[Part], count: int, seed: int) -> Iterator[tuple[Part, int]]:
+    """Distinct rows at random, in order, each as its part and its number there."""
+    starts = offsets_of([part.rows for part in parts])
+    for row in np.sort(np.random.default_rng(seed).choice(starts[-1], min(count, starts[-1]), replace=False)):
+        at = starts.searchsorted(row, "right") - 1
+        yield parts[at], int(row - starts[at])
+
+
+def _columns(output: Output, stored: StoredRows) -> Array:
+    """Each token's column. With only one, segments are BERT's, which the separators show."""
+    if stored.segments is None or len(output.manifest["tokenizers"]) == 1:
+        return np.zeros(len(stored.ids.values), np.uint8)
+    return stored.segments
+
+
+def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
+    ids, columns = stored.ids.values, _columns(output, stored)
+    kinds = np.full(len(ids), _TEXT, np.uint8)
+    for column, tokenizer in enumerate(output.manifest["tokenizers"]):
+        special = [*tokenizer["special_ids"], *filter(None, [tokenizer["eos"]])]
+        kinds[(columns == column) & np.isin(ids, special)] = _SPECIAL
+    if stored.real is not None:
+        kinds[~stored.real] = _PADDING
+    if excerpt:
+        real = np.flatnonzero(kinds != _PADDING)
+        if len(real) > 3 * excerpt:
+            kinds[real[excerpt] : real[-excerpt]] = _SKIPPED
+    return kinds
+
+
+class _Decoder:
+    def __init__(self, output: Output, stored: StoredRows, kinds: Array) -> None:
+        self._kinds, self._learned = kinds, stored.learned
+        ids, columns, shown = stored.ids.values, _columns(output, stored), kinds < _PADDING
+        self._pieces = np.full(len(ids), "", object)
+        self._opens: dict[int, str] = {}
+        if stored.sequences is not None and output.manifest["format"]["packing"] == "none":
+            self._opens = {
+                at: "sentence" for at in offsets_of(stored.sequences.values)[1:-1].tolist() if shown[at:][:1].any()
+            }
+        tokenizers = output.manifest["tokenizers"]
+        for column, tokenizer in enumerate(tokenizers):
+            if len(mine := np.flatnonzero(shown & (columns == column))):
+                self._pieces[mine] = decode_pieces(output.tokenizer_folder(column), ids[mine])
+                if len(tokenizers) > 1:
+                    self._opens[int(mine[0])] = tokenizer["column"]
+        self._starts = (np.diff(kinds, prepend=0) != 0) | (kinds == _SPECIAL)
+        self._starts[list(self._opens)] = True
+        if self._learned is not None:
+            self._starts |= np.diff(self._learned, prepend=False) & shown
+
+    def stretches(self, start: int, stop: int) -> Iterator[Stretch]:
+        starts = np.flatnonzero(self._starts[start + 1 : stop]) + start + 1
+        for first, end in pairwise([start, *starts.tolist(), stop] if stop > start else []):
+            kind = _KINDS[self._kinds[first]]
+            trained = None if self._learned is None or kind == "skipped" else bool(self._learned[first])
+            yield Stretch(kind, end - first, "".join(self._pieces[first:end]), trained, self._opens.get(first))

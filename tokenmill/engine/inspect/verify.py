@@ -1,0 +1,169 @@
+"""Every check of a finished folder."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats.reading import StoredRows
+from tokenmill.engine.inspect.checksums import damaged_files
+from tokenmill.engine.inspect.encoding import compare_sample
+from tokenmill.engine.inspect.output import Output, Part
+from tokenmill.engine.inspect.overlap import find_overlaps
+from tokenmill.engine.ledger import imbalances
+from tokenmill.engine.output.manifest import MANIFEST
+
+_MOST_THREADS = 8
+_RECORDS_AT_A_TIME = 1 << 20
+_TOKENS_PER_CALL = 1 << 28
+_MOST_REASONS = 3
+
+
+class Check(Struct):
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+    problems: list[str] = []
+
+    @classmethod
+    def of(cls, name: str, detail: str, problems: list[str]) -> "Check":
+        return cls(name, "failed", "", problems) if problems else cls(name, "passed", detail)
+
+
+class Verification(Struct):
+    ok: bool
+    checks: list[Check]
+    notes: list[str]
+
+
+def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote_code: bool = False) -> Verification:
+    try:
+        output = Output.open(folder, trust_remote_code=trust_remote_code)
+    except TokenmillError as error:
+        return Verification(False, [Check.of("manifest", "", [str(error)])], [])
+
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        checks = [Check.of("manifest", "matches its own checksum", []), _checksums(output, pool), _ledger(output)]
+        for name, check in {
+            "structure": lambda: _structure(output, pool),
+            "splits": lambda: _splits(output),
+            "encoding": lambda: _encoding(output, sample, seed),
+        }.items():
+            # Each check reads files that those before it have vouched for.
+            unsound = any(each.problems for each in checks if each.name in ("checksums", "structure"))
+            checks.append(Check(name, "skipped", "as files are damaged") if unsound else check())
+    return Verification(not any(check.problems for check in checks), checks, list(_strays(output)))
+
+
+def _checksums(output: Output, pool: Executor) -> Check:
+    records = output.manifest["files"] + output.manifest["support_files"]
+    problems = [f"{path} {problem}." for path, problem in damaged_files(output.home, records, pool).items()]
+    return Check.of("checksums", f"{len(records):,} files, {sum(each['size'] for each in records):,} bytes", problems)
+
+
+def _ledger(output: Output) -> Check:
+    manifest = output.manifest
+    problems = imbalances(manifest)
+    problems += [f"of {source['source']}, {problem}" for source in manifest["inputs"] for problem in imbalances(source)]
+    for unit in ("documents", "tokens"):
+        for holders, total in {
+            "sources": sum(source[unit]["written"] for source in manifest["inputs"]),
+            "splits": sum(split[unit] for split in manifest["splits"].values()),
+            "files": sum(part.described["counts"].get(unit, 0) for part in output.parts),
+        }.items():
+            if total != manifest[unit]["written"]:
+                problems.append(f"{manifest[unit]['written']:,} {unit} were written, but its {holders} have {total:,}")
+    detail = "read + added + repeated = written + dropped, for each source"
+    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in problems])
+
+
+def _structure(output: Output, pool: Executor) -> Check:
+    counting = [
+        (part, [pool.submit(_count_tokens, part, *rows) for rows in _row_ranges(part)]) for part in output.parts
+    ]
+    problems = []
+    for part, counts in counting:
+        try:
+            _compare_counts(part, sum(count.result() for count in counts))
+        except TokenmillError as error:
+            problems.append(str(error))
+    rows, tokens = sum(part.rows for part in output.parts), output.manifest["tokens"]["written"]
+    return Check.of("structure", f"{rows:,} rows and {tokens:,} tokens, all ids in range", problems)
+
+
+def _row_ranges(part: Part) -> Iterator[tuple[int, int]]:
+    count = 1 + part.described["counts"].get("tokens", 0) // _TOKENS_PER_CALL
+    return pairwise(part.rows * at // count for at in range(count + 1))
+
+
+def _count_tokens(part: Part, start: int, stop: int) -> int:
+    """Reading rows checks their structure."""
+    highest = np.array([tokenizer["highest_id"] for tokenizer in part.output.manifest["tokenizers"]])
+    tokens = 0
+    for stored in part.open().pieces(start, stop):
+        if (stray := _stray_id(stored, highest)) is not None:
+            raise TokenmillError(f"{part.name} holds the id {stray}, which its tokenizer lacks.")
+        tokens += len(stored.ids.values) if stored.real is None else int(np.count_nonzero(stored.real))
+    return tokens
+
+
+def _compare_counts(part: Part, tokens: int) -> None:
+    for name, unit, found in [
+        (part.name, "tokens", tokens),
+        (part.described["trace"], "rows", part.trace.rows),
+        (part.described["trace"], "documents", _documents_in(part)),
+    ]:
+        if found != (listed := part.described["counts"].get(unit, 0)):
+            raise TokenmillError(f"{name} holds {found:,} {unit}, but the manifest says {listed:,}.")
+
+
+def _stray_id(stored: StoredRows, highest: np.ndarray) -> int | None:
+    ids = stored.ids.values
+    if not len(ids) or (ids.max() <= highest.min() and (ids.dtype.kind == "u" or ids.min() >= 0)):
+        return None
+    limits = highest[stored.segments] if len(highest) > 1 and stored.segments is not None else highest[0]
+    return next(map(int, ids[(ids < 0) | (ids > limits)]), None)
+
+
+def _documents_in(part: Part) -> int:
+    trace, starts = part.trace, range(0, part.trace.size, _RECORDS_AT_A_TIME)
+    pieces = (trace.records(start, min(start + _RECORDS_AT_A_TIME, trace.size)) for start in starts)
+    return sum(int(np.count_nonzero(records["offset"] == 0)) for records in pieces)
+
+
+def _splits(output: Output) -> Check:
+    if len(output.manifest["splits"]) == 1:
+        return Check.of("splits", "there is only one", [])
+    return Check.of("splits", "no text is in two of them", find_overlaps(output))
+
+
+def _encoding(output: Output, sample: int, seed: int) -> Check:
+    if not sample:
+        return Check("encoding", "skipped", "as --sample is 0")
+    try:
+        with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:
+            comparison = compare_sample(output, sample, seed, Path(scratch))
+    except TokenmillError as error:
+        return Check("encoding", "skipped", str(error))
+    reasons = "; ".join(reason for reason, _ in comparison.skipped.most_common(_MOST_REASONS))
+    if not comparison.matched and not comparison.problems:
+        return Check("encoding", "skipped", f"as the inputs are not at hand: {reasons}")
+    detail = f"{comparison.matched:,} sampled documents match the reference tokenizer"
+    if reasons:
+        detail += f"; {comparison.skipped.total():,} more could not be compared: {reasons}"
+    return Check.of("encoding", detail, comparison.problems)
+
+
+def _strays(output: Output) -> Iterator[str]:
+    """Trainers glob a split's folder, so whatever else lies there may be taken for data."""
+    listed = {output.home / record["path"] for record in output.manifest["files"]}
+    for folder in sorted({path.parent for path in listed if path.parent.name in output.manifest["splits"]}):
+        if strays := sorted(path.name for path in folder.glob("*") if path not in listed and path.is_file()):
+            yield f"{folder} also holds files that are not the build's, such as {strays[0]}: {len(strays):,} in all."

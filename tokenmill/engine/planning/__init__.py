@@ -1,0 +1,1 @@
+"""What a build would do, judged from a sample of its input."""

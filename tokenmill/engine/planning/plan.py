@@ -1,0 +1,192 @@
+"""`tokenmill plan`: what a build would make, cost and fail on. Writes no output."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import Struct
+
+from tokenmill.engine import tokenizers
+from tokenmill.engine.chat import with_template
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.intake import Intake
+from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.output.manifest import MANIFEST
+from tokenmill.engine.output.previous import REPORT, RUN, Previous
+from tokenmill.engine.output.support import REJECTS
+from tokenmill.engine.planning.estimate import Estimate
+from tokenmill.engine.planning.space import Space, free_space, shortage, space_for
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.sources import Listing
+from tokenmill.engine.sources.listing import list_source
+
+_START_SECONDS = 4
+_DISK_BYTES_PER_SECOND = 500e6
+_LEEWAY = 1.1
+
+
+class PlannedSource(Struct):
+    source: str
+    files: int
+    bytes: int
+    cached: float = 0
+    """The share of it that need not be tokenized."""
+    documents: int = 0
+    tokens: int = 0
+    epochs: float = 1
+
+
+class Plan(Struct, kw_only=True):
+    ok: bool = False
+    problems: list[str] = []
+    notes: list[str] = []
+    exact: bool = False
+    """The sample was all of the input."""
+    up_to_date: bool = False
+    sources: list[PlannedSource] = []
+    documents: int | None = None
+    tokens: int | None = None
+    padding: int | None = None
+    splits: dict[str, dict[str, int]] = {}
+    dropped: dict[str, int] = {}
+    disk: Space | None = None
+    free: int | None = None
+    seconds: float | None = None
+    workers: int
+    engine: str | None = None
+
+
+def make_plan(recipe: Recipe, cores: int) -> Plan:
+    plan, folders = Plan(workers=recipe.workers or cores), Folders.of(recipe)
+    with TemporaryDirectory(prefix="tokenmill-plan-") as scratch:
+        job = Job(recipe, folders if folders.cache.is_dir() else replace(folders, cache=Path(scratch)))
+        with _noting(plan):
+            _check_folders(job, folders)
+        listings = []
+        for number in range(len(recipe.sources)):
+            with _noting(plan):
+                listings.append(list_source(job, number))
+                files = listings[-1].files
+                plan.sources.append(
+                    PlannedSource(recipe.sources[number].public().path, len(files), _size(listings[-1]))
+                )
+                plan.notes += listings[-1].notes
+        with _noting(plan):
+            if recipe.trained_columns:
+                plan.notes.append("The tokenizer is yet to be trained, so the figures count UTF-8 bytes as tokens.")
+            job = _resolved(_with_stand_in(job) if recipe.trained_columns else job, plan)
+            if len(listings) == len(recipe.sources):
+                _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
+    plan.ok = not plan.problems
+    return plan
+
+
+@contextmanager
+def _noting(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except (TokenmillError, OSError) as error:
+        plan.problems.append(str(error))
+
+
+def _size(listing: Listing) -> int:
+    return sum(side.size for file in listing.files for side in file.sides)
+
+
+def _check_folders(job: Job, folders: Folders) -> None:
+    for folder, option in ((folders.out, "--out"), (folders.cache, "--cache-dir")):
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise TokenmillError(f"{nearest} is not a folder that you can write to. Choose another {option}.")
+    if not folders.remote_out:
+        previous = Previous(folders)
+        previous.refuse_other_name(job.recipe.name)
+        previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
+
+
+def _with_stand_in(job: Job) -> Job:
+    """Bytes in place of a model that only the build can make. What counts tokens cannot be judged with them."""
+    unset = ["vocab_size", "target_vocab_size", "min_tokens", "max_tokens", "token_budget", "eos_token", "pad_token"]
+    update = dict.fromkeys(unset) | {"tokenizer": "bytes", "bpe_dropout": 0, "target_bpe_dropout": 0}
+    update |= {"target_tokenizer": "bytes" if job.recipe.paired else None, "sentencepiece_legacy": False}
+    return replace(job, recipe=job.recipe.model_copy(update=update))
+
+
+def _resolved(job: Job, plan: Plan) -> Job:
+    job = replace(job, tokenizers=tokenizers.resolve(job))
+    plan.notes += dict.fromkeys(note for tokenizer in job.tokenizers for note in tokenizer.notes)
+    plan.engine = "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers))
+    format_of(job)
+    job = with_template(job) if job.recipe.chat else job
+    return job
+
+
+def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> None:
+    job = estimate.job
+    plan.exact = all(trial.exact for trial in estimate.trials) and not (job.recipe.dedup and len(plan.sources) > 1)
+    plan.problems += _foreseen_faults(estimate, plan.exact)
+    with _noting(plan):
+        estimate = _mixed(estimate, plan)
+    if job.recipe.dedup and not plan.exact:
+        plan.notes.append("A sample holds few of the copies, so --dedup may drop more than is shown.")
+
+    dropped, uncached, seconds = Counter[str](), 0.0, estimate.total("seconds")
+    for number, (source, trial) in enumerate(zip(plan.sources, estimate.trials, strict=True)):
+        source.cached, source.epochs = round(estimate.cached_share(number), 4), round(estimate.epochs[number], 4)
+        source.documents, source.tokens = (
+            round(sum(figures[unit] for _, figures in estimate.of_source(number))) for unit in ("documents", "tokens")
+        )
+        dropped.update({reason: round(count) for reason, count in trial.dropped.items()})
+        uncached += trial.read["bytes"] * (1 - source.cached)
+        seconds += trial.read["seconds"] * (1 - source.cached)
+    plan.splits = {
+        split: {unit: round(figures[unit]) for unit in ("documents", "tokens", "rows", "padding")}
+        for split, figures in estimate.splits.items()
+    }
+    plan.documents, plan.tokens, plan.padding = (round(estimate.total(n)) for n in ("documents", "tokens", "padding"))
+    plan.dropped = dict(+dropped)
+    plan.disk = space = space_for(estimate, uncached)
+    plan.free = None if math.isinf(free := free_space(folders.home)) else round(free)
+    plan.up_to_date = Previous(folders).is_current(Intake(job, estimate.listings).key)
+    if plan.up_to_date:
+        plan.seconds = _START_SECONDS
+        return
+    writing = (space.output + space.cache + space.temporary) / _DISK_BYTES_PER_SECOND
+    plan.seconds = round(_START_SECONDS + max(seconds / cores, writing), 1)
+    if problem := shortage(replace(job, folders=folders), space):
+        plan.problems.append(problem)
+
+
+def _mixed(estimate: Estimate, plan: Plan) -> Estimate:
+    try:
+        return estimate.mixed()
+    except TokenmillError as error:
+        if plan.exact:
+            raise
+        try:
+            borderline = estimate.mixed(_LEEWAY)
+        except TokenmillError:
+            raise TokenmillError(f"Judging by a sample: {error}") from None
+        plan.notes.append(f"This is too close for a sample to tell, but the build may fail: {error}")
+        return borderline
+
+
+def _foreseen_faults(estimate: Estimate, exact: bool) -> Iterator[str]:
+    recipe, trials = estimate.job.recipe, estimate.trials
+    for source, trial in zip(recipe.public().sources, trials, strict=True):
+        if not any(figures["documents"] for figures in trial.splits.values()):
+            drops = ", ".join(trial.dropped) or "there are none"
+            yield f"No documents would be left of {source.path}{'' if exact else ', judging by a sample'} ({drops})."
+    documents = sum(trial.read["documents"] - trial.dropped.get("empty", 0) for trial in trials)
+    holding = sum(trial.read["with_control_strings"] for trial in trials)
+    if recipe.special_tokens is None and not recipe.chat and 2 * holding > documents:
+        yield "Most documents hold one of the tokenizer's control strings. Pass --special-tokens parse or text."
+    for split in ("validation", "test"):
+        if exact and estimate.splits and getattr(recipe, split) and split not in estimate.splits:
+            yield f"The {split} split would be empty. Raise --{split}, or add data."

@@ -1,0 +1,120 @@
+"""Whether the disks can hold a build."""
+
+import os
+import shutil
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from tokenmill.engine import store
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.output.manifest import read_manifest
+from tokenmill.engine.planning.estimate import Estimate
+from tokenmill.engine.sources import Listing
+from tokenmill.engine.sources.fetching import copy_of
+
+# An estimate may be off, and a build that could have finished must never be refused.
+_CERTAIN_SHARE = 0.8
+_MOST_INFLATION = 8
+_MOST_PADDING = 16
+_PLAIN_ENDINGS = (".jsonl", ".json", ".txt", ".csv", ".tsv", ".arrow")
+
+
+class Space(Struct):
+    """In bytes."""
+
+    output: int
+    cache: int
+    """What the cache gains."""
+    temporary: int
+    """Gone when the build ends."""
+
+
+def space_for(estimate: Estimate, uncached: float) -> Space:
+    """`uncached` is how many bytes the store gains."""
+    job = estimate.job
+    downloads = sum(
+        side.size
+        for listing in estimate.listings
+        for file in listing.files
+        for side in file.sides
+        if side.place in ("web", "bucket") and not job.recipe.streaming and not copy_of(job, side)
+    )
+    shuffled = estimate.total("stored") * np.dtype(job.dtype).itemsize * job.recipe.shuffle
+    return Space(round(estimate.total("bytes")), round(uncached) + downloads, round(shuffled))
+
+
+def shortage(job: Job, space: Space) -> str | None:
+    """What to tell the user if the build clearly does not fit."""
+    folders = job.folders
+    made = _size_on_disk(folders.staging) + _reusable_output(job)
+    needs, places = Counter[int](), {}
+    for folder, size in ((folders.cache, space.cache), (folders.home, space.output + space.temporary)):
+        device = _nearest(folder).stat().st_dev
+        needs[device] += size
+        places[device] = folder
+    for device, folder in places.items():
+        free, there = free_space(folder), made * (folder == folders.home)
+        if needs[device] * _CERTAIN_SHARE > free + there:
+            return (
+                f"The disk that holds {folder} has {free / 1e6:,.0f} MB free, but the build needs about "
+                f"{(needs[device] - there) / 1e6:,.0f} MB more there. Free some space (`tokenmill clean DIR` frees an "
+                "earlier build's cache), or put --out or --cache-dir on another disk."
+            )
+    return None
+
+
+def is_roomy(job: Job, listings: list[Listing]) -> bool:
+    """Whether the disks have far more room than such input usually needs. This reads no input."""
+    recipe = job.recipe
+    sides = [side for listing in listings for file in listing.files for side in file.sides]
+    text = sum(side.size * (1 if side.name.endswith(_PLAIN_ENDINGS) else _MOST_INFLATION) for side in sides)
+    tokens = text if job.tokenizer.vocab_size < 1000 else text // 2
+    written = recipe.token_budget or round(tokens * recipe.max_epochs)
+    padded = written * (_MOST_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
+    stored = (tokens + written * recipe.shuffle) * np.dtype(job.dtype).itemsize
+    return stored + format_of(job).estimated_size(padded) < min(map(free_space, (job.folders.home, job.folders.cache)))
+
+
+def check_space(job: Job, listings: list[Listing]) -> None:
+    try:
+        estimate = Estimate.sampled(job, listings).mixed()
+    except TokenmillError:
+        return  # The build will meet this fault too, and knows more about it.
+    # A copied input is found in the store only once it is read, so any entry there may be one of this build's.
+    uncached = sum(trial.read["bytes"] for trial in estimate.trials) - _size_on_disk(store.store_folder(job))
+    if problem := shortage(job, space_for(estimate, max(0, uncached))):
+        raise TokenmillError(problem)
+
+
+def free_space(folder: Path) -> float:
+    usage = shutil.disk_usage(_nearest(folder))
+    return usage.free if usage.total else float("inf")  # Some network file systems report only zeros.
+
+
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def _size_on_disk(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = Path(parent, name).stat()
+                size += min(status.st_size, status.st_blocks * 512)
+    return size
+
+
+def _reusable_output(job: Job) -> int:
+    """A rebuild of the same recipe keeps the files that come out the same."""
+    with suppress(TokenmillError, KeyError):
+        manifest = read_manifest(job.folders.home)
+        if manifest["recipe"] == job.recipe.data_settings():
+            return sum(file["size"] for file in manifest["files"] if (job.folders.home / file["path"]).exists())
+    return 0
