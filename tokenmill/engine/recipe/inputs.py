@@ -150,6 +150,8 @@ class InputOptions(Options):
     """The field that holds the text. Repeatable; dots reach nested keys."""
     target: Location | None = Field(None, min_length=1)
     """The other side of a parallel corpus: a line-aligned file, or a field of the same record."""
+    sentence_lists: bool = False
+    """Let a JSON field hold a list of sentences, each of which becomes a sequence. For --format megatron."""
     input_format: InputFormat | None = None
     """How to read the files. By default each file's name says, and an unknown ending means text."""
     text_unit: TextUnit | None = None
@@ -207,6 +209,13 @@ class InputOptions(Options):
             raise ValueError("--held-out-sample-size is for a source's own splits, so it needs --keep-splits")
         if getattr(self, "chat", False) and (self.min_chars or self.max_chars):
             raise ValueError("--min-chars and --max-chars cannot measure --chat: use --min-tokens and --max-tokens")
+        if self.sentence_lists:
+            others = self.truncate_chars, self.paired, getattr(self, "chat", None), getattr(self, "by_sentence", None)
+            if any(others) or getattr(self, "format", "megatron") != "megatron":
+                raise ValueError(
+                    "--sentence-lists is for --format megatron, without --truncate-chars, --target, --chat or "
+                    "sentence splitting"
+                )
         if self.paired and len(self.field) > 1:
             raise ValueError("a pair has one source side, so --target goes with a single --field")
         if self.target and sum(source.target is None for source in self.sources) > 1 and _is_file(self.target):

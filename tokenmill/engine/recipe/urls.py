@@ -7,8 +7,9 @@ from tokenmill.engine.errors import TokenmillError
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-# Secret keys hold "/", "?" and "@", and people paste them unescaped. Digits after the colon are a port.
-_LOGIN = re.compile(r"(?:[^/:@?#]*:(?!\d+(?:[/?#]|$))[^@]*@|[^/@?#]*@)(?:[^/@?#]*@)*")
+# Secret keys hold "/", "?" and "@", and people paste them unescaped. Digits after a host are a port.
+_LOGIN = re.compile(r"[^/:@?#]*:(?!\d+(?:[/?#]|$))[^@]*@(?:[^/@=]*@)*|(?:[^/@?#]*@)+")
+_BUCKET_LOGIN = re.compile(r"[^/:@]*:[^@]*@")
 # Any other parameter may be a signature, whatever it is called.
 _HARMLESS_PARAMETERS = frozenset(
     ["alt", "dl", "download", "export", "file", "format", "generation", "name", "raw", "ref", "version", "versionid"]
@@ -23,7 +24,8 @@ def scheme_of(location: str) -> str | None:
 def split_login(url: str) -> tuple[str, str]:
     """A URL without its "user:password@", and that part without the "@"."""
     scheme, separator, rest = url.partition("://")
-    login = _LOGIN.match(rest) if not rest.startswith("[") else None
+    pattern = _BUCKET_LOGIN if scheme.lower().startswith("s3") else _LOGIN
+    login = None if rest.startswith("[") else pattern.match(rest)
     return (scheme + separator + rest[login.end() :], login[0][:-1]) if login else (url, "")
 
 

@@ -2,9 +2,9 @@
 
 import io
 import random
-import time
 from collections.abc import Callable, Generator
 from email.utils import parsedate_to_datetime
+from time import sleep, time
 from typing import Any, TypeVar
 
 from tokenmill.engine.errors import PassingFault, StartOver
@@ -37,7 +37,7 @@ def changed(file: File) -> StartOver:
 def _seconds(retry_after: str | None) -> float:
     try:
         if retry_after and not retry_after.strip().isdigit():
-            return parsedate_to_datetime(retry_after).timestamp() - time.time()
+            return parsedate_to_datetime(retry_after).timestamp() - time()
         return float(retry_after or 0)
     except ValueError:
         return 0
@@ -50,7 +50,7 @@ def patiently(request: Callable[[], Result]) -> Result:
         except Interrupted as fault:
             if fault.final:
                 raise
-            time.sleep(max(delay * random.uniform(1, 1.5), min(_seconds(fault.retry_after), _LONGEST_WAIT)))
+            sleep(max(delay * random.uniform(1, 1.5), min(_seconds(fault.retry_after), _LONGEST_WAIT)))
     return request()
 
 

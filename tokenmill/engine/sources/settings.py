@@ -14,6 +14,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     chat_field: str | None = None
     """For chat: where the conversation lies, if it is not the whole record."""
     paired: bool = False
+    sentence_lists: bool = False
     text_unit: str = "file"
     declared: bool = False
     """The user has said what the files are, so text that looks like JSON is still text."""
@@ -44,6 +45,7 @@ def settings_of(recipe: Recipe, number: int) -> Settings:
         fields=() if recipe.chat else (*fields, *([target] if target else [])),
         chat_field=fields[0] if recipe.chat and fields != ["text"] else None,
         paired=bool(target),
+        sentence_lists=recipe.sentence_lists,
         text_unit=unit or ("line" if by_line else "file"),
         declared=bool(target or unit or recipe.option(source, "input_format")),
         encoding=recipe.option(source, "encoding"),

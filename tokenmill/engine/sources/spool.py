@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tokenmill.engine import store
 from tokenmill.engine.errors import PassingFault
-from tokenmill.engine.files import key_of
+from tokenmill.engine.files import key_of, seal
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources import memo
 from tokenmill.engine.sources.cutting import Cuts, apportion, finished, shard_of
@@ -106,31 +106,45 @@ def feed(job: Job, uncut: Shard, quota: Quota | None, stem: Path, room: int) -> 
     waiting: list[str] = []
     # A piece is written under a name of this try's own, since a worker may be reading the last try's.
     drafts = stem.with_name(f".{stem.name}-{secrets.token_hex(4)}")
-    for number, draft in enumerate(apportion(job, uncut, unpack(job, uncut, drafts), quota, cuts)):
-        cuts.pieces.append(draft.piece)
-        cuts.size += draft.size
-        paths = spooled_paths(uncut, stem, number)
-        try:
-            if not _ticket(stem, number).exists():
-                if draft.spooled and not (job.tokenizers and store.is_intact(job, _entry(job, draft))):
-                    for old, new in zip(draft.spooled, paths, strict=True):
-                        Path(old).replace(new)
-                _wait_for_room(stem.parent, [], 1)
-                memo.remember(_ticket(stem, number), draft.piece)
-        finally:
-            release(job, draft)
-        waiting = _wait_for_room(stem.parent, [*waiting, paths[0]], room)
+    try:
+        for number, draft in enumerate(apportion(job, uncut, unpack(job, uncut, drafts), quota, cuts)):
+            cuts.pieces.append(draft.piece)
+            cuts.size += draft.size
+            paths = spooled_paths(uncut, stem, number)
+            try:
+                if not _ticket(stem, number).exists():
+                    _announce(job, draft, paths, _ticket(stem, number))
+            finally:
+                release(job, draft)
+            waiting = _wait_for_room(stem.parent, [*waiting, paths[0]], room)
+    except FileNotFoundError:
+        _heartbeat(stem.parent)  # Closing the spool removes drafts.
+        raise
     return finished(job, uncut, quota, cuts)
+
+
+def _announce(job: Job, draft: Shard, paths: tuple[str, ...], ticket: Path) -> None:
+    if draft.spooled and not (job.tokenizers and store.is_intact(job, _entry(job, draft))):
+        for old, new in zip(draft.spooled, paths, strict=True):
+            Path(old).replace(new)
+    # Unlike other cache files, this must not bring a folder back that the flow has removed.
+    unfinished = ticket.with_suffix(f".{secrets.token_hex(4)}")
+    unfinished.write_text(seal(draft.piece), encoding="utf-8")
+    unfinished.replace(ticket)
+
+
+def _heartbeat(folder: Path) -> int:
+    try:
+        return (folder / _OPEN).stat().st_mtime_ns
+    except FileNotFoundError:
+        raise InterruptedError("the build is stopping") from None
 
 
 def _wait_for_room(folder: Path, waiting: list[str], room: int) -> list[str]:
     """Return the pieces that are still in the spool, once they are fewer than `room`."""
     heard, heard_at = None, 0.0
     while True:
-        try:
-            beat = (folder / _OPEN).stat().st_mtime_ns
-        except FileNotFoundError:
-            raise InterruptedError("the build is stopping") from None
+        beat = _heartbeat(folder)
         if len(waiting := [path for path in waiting if Path(path).exists()]) < room:
             return waiting
         if beat != heard:

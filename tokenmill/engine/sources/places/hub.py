@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors, utils
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
@@ -48,11 +48,11 @@ def _request(job: Job, address: Address) -> tuple[_Request, list[str]]:
 
 def saved_listing(job: Job, address: Address) -> Path:
     """Beside the files, so that any build that finds them offline finds this too."""
-    return _cache(job) / ".tokenmill" / key_of(hub.constants.ENDPOINT, _request(job, address)[0])
+    return _cache(job) / ".tokenmill" / key_of(constants.ENDPOINT, _request(job, address)[0])
 
 
 def _cache(job: Job) -> Path:
-    return Path(job.recipe.hub_cache_dir or hub.constants.HF_HUB_CACHE).expanduser().resolve()
+    return Path(job.recipe.hub_cache_dir or constants.HF_HUB_CACHE).expanduser().resolve()
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def _explained(id: str) -> Iterator[None]:
         cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
         kinds = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, errors.GatedRepoError) or "is a gated dataset" in str(cause):
-            page = f"{hub.constants.ENDPOINT}/datasets/{id}"
+            page = f"{constants.ENDPOINT}/datasets/{id}"
             raise TokenmillError(f"{name} is gated. Ask for access at {page}, then {_LOG_IN}.") from None
         if isinstance(cause, errors.RevisionNotFoundError):
             raise TokenmillError(f"{name} has no such branch, tag or commit. Check --revision.") from None
@@ -179,17 +179,17 @@ def cached(job: Job, file: File) -> Path | None:
 
 
 def download(job: Job, file: File, *, again: bool) -> Path:
-    hub.utils.disable_progress_bars()
+    utils.disable_progress_bars()
     with _explained(file.path.partition("@")[0]):
         return Path(hub.hf_hub_download(cache_dir=_cache(job), force_download=again, **_parts(file))).resolve()
 
 
 def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:
     def fetch(start: int, stop: int) -> bytes:
-        headers = hub.utils.build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        headers = utils.build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         with _explained(file.path.partition("@")[0]):
             response = hub.get_session().get(hub.hf_hub_url(**_parts(file)), headers=headers, timeout=60)
-            hub.utils.hf_raise_for_status(response)
+            utils.hf_raise_for_status(response)
         return response.content if response.status_code == 206 else response.content[start:]
 
     return ranged(file, start, fetch)

@@ -73,11 +73,11 @@ def _column(field: str, names: list[str]) -> int | None:
 def blocks(usual: str, chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
     lines, first = whole_lines(chunks), b""
     while len(first) < 1 << 16 and (block := next(lines, b"")):
+        if block == OVERLONG:
+            raise Unreadable(TOO_LARGE, count_lines(first) + 1)
         first += block
     if len(first) < 1 << 16 and not first.strip() and not settings.column_names:
         return
-    if OVERLONG in first:
-        raise Unreadable(TOO_LARGE, first.count(b"\n", 0, first.index(OVERLONG)) + 1)
     layout = _layout(first, usual, settings)
     records = re.compile(_record(layout.delimiter, settings.quoting != "none") + b"*+")
 

@@ -18,6 +18,23 @@ _FAILURES = (ValueError, RecursionError)
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object", str: "a string"}
 
 
+class Sentences(str):
+    """A list of sentences, which passes for their joined text."""
+
+    sentences: list[str]
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+            return value
+        text = cls(" ".join(value))
+        text.sentences = value
+        return text
+
+    def __bool__(self) -> bool:
+        return True
+
+
 def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
     return whole_lines(chunks)
 
@@ -85,6 +102,8 @@ class _Parser:
             self._check_characters(json.dumps(record, ensure_ascii=False), line)
             return [record]
         found = [find(field, record, json_members) for field in self.settings.fields]
+        if self.settings.sentence_lists:
+            found = [(keys, Sentences.of(value)) for keys, value in found]
         for field, (_, value) in zip(self.settings.fields, found, strict=True):
             if not isinstance(value, str | None):
                 raise BadRecord(f"the field {field!r} holds {_KINDS[type(value)]}, not text")

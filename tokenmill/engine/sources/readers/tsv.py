@@ -2,4 +2,4 @@
 
 from tokenmill.engine.sources.readers.delimited import reader
 
-blocks, parse = reader("t")
+blocks, parse = reader("\t")
