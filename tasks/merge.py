@@ -8,11 +8,12 @@ from tokenmill.engine.intake import Intake
 from tokenmill.engine.output import blend, commit
 from tokenmill.engine.output.manifest import MANIFEST, Manifest, encode_json, make_manifest, read_manifest
 from tokenmill.engine.output.merge import Merged, SetRecord, lay_out, place, share_out
-from tokenmill.engine.output.previous import RUN, Built, Owned
-from tokenmill.engine.output.staging import from_home, stage_bytes
+from tokenmill.engine.output.previous import REPORT, RUN, Built, Owned
+from tokenmill.engine.output.staging import from_home, preview, stage_bytes
 from tokenmill.engine.output.support import Staged, stage_support
 from tokenmill.tasks import report
 from tokenmill.tasks.conductor import Conductor, StageFigures
+from tokenmill.tasks.page import publish_page
 from tokenmill.tasks.step import Call, Step
 from tokenmill.tasks.upload import deliver
 from tokenmill.tasks.write import Parts
@@ -40,7 +41,8 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
     records = [record for each in sets for record in each.records] + extra_records + support_records
     built = Built(
         name=job.recipe.name,
-        files={record.path: Owned.of(record) for record in records} | {RUN: Owned(None), MANIFEST: Owned(None)},
+        files={record.path: Owned.of(record) for record in records}
+        | {name: Owned(None) for name in (RUN, REPORT, MANIFEST)},
         key=intake.key,
         sets={parts.keys[each.files]: each for each in sets},
         tasks={stage: figures.computed + figures.cached for stage, figures in conductor.stages.items()},
@@ -52,6 +54,7 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
         for old, new in journal.set_aside.items()
     ]
     run = report.describe_run(conductor, intake, manifest)
+    stage_bytes(folders, REPORT, publish_page(conductor, manifest, run, preview(folders, built.files, journal.moves)))
     stage_bytes(folders, RUN, encode_json(run))
     stage_bytes(folders, MANIFEST, encode_json(manifest))
     deliver(conductor, journal)
@@ -89,5 +92,6 @@ def keep(conductor: Conductor, intake: Intake) -> Manifest:
     manifest = read_manifest(folders.home)
     run = report.describe_run(conductor, intake, manifest)
     write_atomically(folders.home / RUN, encode_json(run))
+    publish_page(conductor, manifest, run, folders.home)
     report.publish(conductor, manifest, run)
     return manifest

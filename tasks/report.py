@@ -87,17 +87,8 @@ def publish(conductor: Conductor, manifest: Manifest, run: dict[str, Any]) -> No
         "tokenmill-stages",
         "Tasks, documents, tokens and throughput by stage",
     )
-    create_table_artifact(_ledger_rows(manifest), "tokenmill-ledger", "Where every document and token went")
     conductor.session.reporter.finish(summary_lines(manifest, run, conductor.job.folders))
 
 
 def _rate(size: float, seconds: float) -> float | None:
     return round(size / seconds / 1e6, 1) if size and seconds else None
-
-
-def _ledger_rows(manifest: Manifest) -> list[dict[str, Any]]:
-    documents, tokens = manifest["documents"], manifest["tokens"]
-    rows = [(name, documents[name], tokens[name]) for name in ("read", "added", "repeated", "written")]
-    for reason in documents["dropped"] | tokens["dropped"]:
-        rows.append((f"dropped: {reason}", documents["dropped"].get(reason, 0), tokens["dropped"].get(reason, 0)))
-    return [dict(zip(("entry", "documents", "tokens"), row, strict=True)) for row in rows]
