@@ -11,8 +11,10 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.arrays import Array
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.runs import Stream
+from tokenmill.engine.packing import packing_of
 from tokenmill.engine.packing.rows import Rows
 
 BULK = "bulk"
@@ -49,15 +51,24 @@ class Part(Protocol):
 
 
 class Format(ABC):
-    default_files: ClassVar[int | None] = None
-    """Files per split, or None for about 1 GB each."""
+    suffix: ClassVar[str]
+    pattern: ClassVar[str] = "{name}-{i:05d}"
+    """The files' names, unless the recipe has its own."""
     joinable: ClassVar[bool] = True
     """Whether a file can be joined from parts. If not, one task writes all of it."""
     allows_empty_files: ClassVar[bool] = False
+    even_files: ClassVar[bool] = False
+    """Whether all of a stream's files must weigh exactly the same."""
+    file_size: ClassVar[float] = 1e9
+    """What files aim for when the recipe does not say how many."""
 
     def __init__(self, job: Job) -> None:
-        """Raises TokenmillError if the format cannot hold the tokenizer's ids."""
+        """Raises TokenmillError if the format cannot hold the tokenizer's ids, or the packing lacks one."""
         self.job, self.recipe = job, job.recipe
+        if check := getattr(packing_of(job), "check", None):
+            check(job)
+        if (self.recipe.padded or self.recipe.pad_to_multiple > 1) and job.tokenizer.pad is None:
+            raise TokenmillError(f"The tokenizer {job.tokenizer.name} has no token to pad with. Set --pad-token.")
 
     @abstractmethod
     def encode(self, pieces: Iterable[Rows], part: Part) -> None: ...
@@ -70,22 +81,20 @@ class Format(ABC):
     def usage(self, paths: Mapping[str, list[Path]]) -> str:
         """The line to paste into the trainer, given each split's files."""
 
-    def bulk_size(self, tokens: int) -> int | None:
-        """The exact size of BULK for rows with this many tokens, padding included, if that decides it."""
+    @abstractmethod
+    def estimated_size(self, tokens: int) -> int:
+        """About how many bytes this many tokens take, padding included."""
+
+    def bulk_size(self, rows: Rows) -> int | None:
+        """The exact size that one piece adds to BULK, if its plan decides that."""
         return None
 
-    def estimated_size(self, tokens: int) -> int:
-        return self.bulk_size(tokens) or 4 * tokens
-
-    @property
-    def fixed_file_count(self) -> int | None:
-        return self.recipe.files or self.default_files
-
-    def file_count(self, tokens: int, weight: int) -> int:
-        return self.fixed_file_count or max(1, min(weight, math.ceil(self.estimated_size(tokens) / 1e9)))
+    def file_count(self, split: str, tokens: int, weight: int) -> int:
+        by_size = math.ceil(self.estimated_size(tokens) / self.file_size)
+        return self.recipe.files_in(split) or max(1, min(weight, by_size))
 
     def weights(self, rows: Rows) -> Array:
-        """What each row counts for, at least 1, when files are balanced."""
+        """What each row counts for when files are balanced. Rows that weigh nothing stay with the next one."""
         return np.ones(len(rows), np.int64)
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
@@ -100,7 +109,29 @@ class Format(ABC):
         """What a reader must know besides the recipe, for the manifest."""
         return {}
 
+    def refuse_ids_from(self, limit: int, remedy: str) -> None:
+        if self.job.highest_id >= limit:
+            raise TokenmillError(
+                f"--format {self.recipe.format} holds ids up to {limit - 1:,}, but the tokenizer's reach "
+                f"{self.job.highest_id:,}. {remedy}"
+            )
+
+    def folder(self, stream: Stream) -> str:
+        """Where a stream's files go: empty, or with a final slash."""
+        return "" if self.recipe.flat else f"{stream.split}/"
+
+    def name(self, stream: Stream) -> str:
+        return "_".join(filter(None, [self.recipe.name, stream.group]))
+
+    def default_pattern(self, files: FileSet) -> str:
+        return self.pattern
+
     def stem(self, files: FileSet) -> str:
-        """A set's folder and the start of its names."""
-        folder = "" if self.recipe.flat else f"{files.stream.split}/"
-        return folder + "_".join(filter(None, [self.recipe.name, files.stream.group]))
+        """The path of a set's files, without their suffix."""
+        stream, number = files.stream, files.number
+        pattern = (self.recipe.pattern_in(stream.split) or self.default_pattern(files)).removesuffix(self.suffix)
+        name = pattern.format(name=self.name(stream), split=stream.split, i=number, n=number + 1, count=files.count)
+        return self.folder(stream) + name
+
+    def path(self, files: FileSet) -> str:
+        return self.stem(files) + self.suffix

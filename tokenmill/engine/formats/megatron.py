@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import group_sums, offsets_of
+from tokenmill.engine.arrays import Ragged, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
+from tokenmill.engine.formats.ragged import interleave
+from tokenmill.engine.formats.reading import Reader, StoredRows
 from tokenmill.engine.job import Job
 from tokenmill.engine.packing.rows import Rows
 
@@ -20,42 +22,48 @@ _DATA_FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", 
 
 
 class Megatron(Format):
-    default_files = 1
+    suffix = ".bin"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        self.refuse_ids_from(1 << 31, "Use --format datatrove.")
         self.dtype = np.dtype("<u2" if job.highest_id + 1 < _NARROW_VOCABULARY else "<i4")
         self.fields = self.recipe.columns
 
-    def bulk_size(self, tokens: int) -> int | None:
-        return tokens * self.dtype.itemsize if len(self.fields) == 1 else None
+    def estimated_size(self, tokens: int) -> int:
+        return tokens * self.dtype.itemsize
+
+    def bulk_size(self, rows: Rows) -> int:
+        spans = rows.spans.values
+        return int(spans["length"].sum(where=spans["segment"] == 0)) * self.dtype.itemsize
 
     def encode(self, pieces: Iterable[Rows], part: Part) -> None:
         for rows in pieces:
-            spans = rows.spans.values
             for column in range(len(self.fields)):
-                mine = spans["segment"] == column
-                opens = spans["opens"] & mine
-                starts = offsets_of(spans["length"] * mine)[np.append(opens, True)]
-                size, sequences = f"size{column}", f"sequences{column}"
+                mine = rows.spans.values["segment"] == column
+                # A row that was cut to length is one sequence, whatever documents it holds.
+                cut = Ragged(rows.lengths, np.arange(len(rows) + 1))
+                sequences = cut if self.recipe.seq_len else rows.sequences(mine)
+                starts = offsets_of(sequences.values) * self.dtype.itemsize
+                size, count = f"size{column}", f"sequences{column}"
                 part.write(_tokens_section(column), rows.tokens(self.dtype, mine))
-                part.write(f"lengths{column}", np.diff(starts).astype("<i4"))
-                part.write(f"offsets{column}", part.counts[size] + starts[:-1] * self.dtype.itemsize)
-                part.write(f"ends{column}", part.counts[sequences] + np.cumsum(group_sums(opens, rows.spans.offsets)))
-                part.counts[size] += int(starts[-1]) * self.dtype.itemsize
-                part.counts[sequences] += len(starts) - 1
+                part.write(f"lengths{column}", sequences.values.astype("<i4"))
+                part.write(f"offsets{column}", part.counts[size] + starts[:-1])
+                part.write(f"ends{column}", part.counts[count] + sequences.offsets[1:])
+                part.counts[size] += int(starts[-1])
+                part.counts[count] += len(sequences.values)
+
+    def default_pattern(self, files: FileSet) -> str:
+        return "{name}_{i:05d}" if files.count > 1 else "{name}"
 
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         layout: Layout = {}
-        number = f"_{files.number:05d}" if files.count > 1 else ""
         level = "sentence" if self.recipe.by_sentence else "document"
         for column, field in enumerate(self.fields):
-            prefix = f"{self.stem(files)}{number}_{field.replace('/', '_')}_{level}"
-            sequences = counts.get(f"sequences{column}", 0)
-            header = struct.pack("<QBQQ", 1, _TYPE_CODES[self.dtype.name], sequences, counts.get("rows", 0) + 1)
+            prefix = f"{self.stem(files)}_{field.replace('/', '_')}_{level}"
             layout[f"{prefix}.bin"] = [Section(_tokens_section(column))]
             layout[f"{prefix}.idx"] = [
-                b"MMIDIDX\0\0" + header,
+                _header(self.dtype, counts, column),
                 Section(f"lengths{column}"),
                 Section(f"offsets{column}", plus=f"size{column}"),
                 bytes(8),
@@ -81,4 +89,54 @@ def _tokens_section(column: int) -> str:
     return f"tokens{column}" if column else BULK
 
 
-FORMAT = Megatron
+def _header(dtype: np.dtype[Any], counts: Mapping[str, int], column: int) -> bytes:
+    sequences, documents = counts.get(f"sequences{column}", 0), counts.get("rows", 0)
+    return struct.pack("<9sQBQQ", b"MMIDIDX", 1, _TYPE_CODES[dtype.name], sequences, documents + 1)
+
+
+class _Field:
+    """One pair of files."""
+
+    def __init__(self, reader: Reader, column: int) -> None:
+        self._reader = reader
+        data_path, self._path = reader.paths[2 * column : 2 * column + 2]
+        dtype = np.dtype(reader.details["dtype"])
+        header, index = _header(dtype, reader.counts, column), reader.map(self._path)
+        count = reader.counts.get(f"sequences{column}", 0)
+        reader.expect(index[: len(header)].tobytes() == header, self._path, "its header is wrong")
+        body = index[len(header) :]
+        reader.expect(len(body) == 12 * count + 8 * (len(reader) + 1), self._path, "its size is wrong")
+        self._lengths = body[: 4 * count].view("<i4")
+        self._offsets, self._borders = np.split(body[4 * count :].view("<i8"), [count])
+        reader.expect((self._borders[0], self._borders[-1]) == (0, count), self._path, "its documents are wrong")
+        data = reader.map(data_path)
+        reader.expect(len(data) == reader.counts.get(f"size{column}", 0), data_path, "its size is wrong")
+        self._tokens = data.view(dtype)
+
+    def read(self, start: int, stop: int) -> tuple[Ragged, Ragged]:
+        """These documents' ids, and the lengths of their sequences."""
+        borders, width = self._borders[start : stop + 1], self._tokens.itemsize
+        ordered = (np.diff(borders, prepend=0, append=len(self._lengths)) >= 0).all()
+        self._reader.expect(ordered, self._path, "its documents are out of order")
+        lengths = self._lengths[borders[0] : borders[-1]]
+        offsets = self._offsets[borders[0] : borders[-1] + 1]
+        if borders[-1] == len(self._lengths):
+            offsets = np.append(offsets, self._tokens.nbytes)
+        agree = (lengths >= 0).all() and np.array_equal(np.diff(offsets), lengths.astype(np.int64) * width)
+        inside = offsets[0] >= 0 and offsets[-1] <= self._tokens.nbytes
+        self._reader.expect(agree and inside, self._path, "its lengths and offsets disagree")
+        sequences = Ragged(lengths, borders - borders[0])
+        ids = self._tokens[offsets[0] // width : offsets[-1] // width]
+        return Ragged(ids, offsets_of(lengths)[sequences.offsets]), sequences
+
+
+class MegatronReader(Reader):
+    def _open(self) -> None:
+        self._fields = [_Field(self, column) for column in range(len(self.paths) // 2)]
+
+    def _read(self, start: int, stop: int) -> StoredRows:
+        ids, sequences = zip(*(field.read(start, stop) for field in self._fields), strict=True)
+        return StoredRows.of_sides(ids, sequences=interleave(sequences))
+
+
+FORMAT, READER = Megatron, MegatronReader

@@ -89,9 +89,11 @@ class _Planner:
         self._latest: dict[Window, tuple[Rows, Array]] = {}
 
     def pieces(self, cut: Cut) -> Iterator[Rows]:
+        if cut.start == cut.stop:
+            return iter(())
         if cut.window not in self._latest:
             self._latest.clear()
-            rows = plan_rows(self._job, cut.window)
+            rows = plan_rows(self._job, cut.window, cut.extra_batches)
             self._latest[cut.window] = rows, offsets_of(format_of(self._job).weights(rows))[:-1]
         rows, starts = self._latest[cut.window]
         return rows.part(*np.searchsorted(starts, [cut.start, cut.stop]).tolist()).in_pieces()

@@ -5,12 +5,15 @@ from typing import Protocol, cast
 
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.windows import OpenWindow, Window
+from tokenmill.engine.packing import batches
 from tokenmill.engine.packing.rows import Rows
 
 
 class Packing(Protocol):
+    """A module may also have `check(job)`, which refuses a tokenizer that lacks an id it needs."""
+
     def plan(self, job: Job, window: OpenWindow) -> Rows:
-        """Plan a window's rows from lengths alone. The same window must always give the same plan."""
+        """Plan a window's rows. The same window must always give the same plan."""
 
 
 def packing_of(job: Job) -> Packing:
@@ -22,5 +25,7 @@ def lead_in(job: Job) -> int:
     return job.recipe.seq_len or 0 if job.recipe.packing == "concat" else 0
 
 
-def plan_rows(job: Job, window: Window) -> Rows:
+def plan_rows(job: Job, window: Window, extra_batches: int = 0) -> Rows:
+    if extra_batches:
+        return batches.plan(job, OpenWindow(job, window), extra_batches)
     return packing_of(job).plan(job, OpenWindow(job, window))

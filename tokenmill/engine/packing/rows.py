@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.engine.arrays import Array, Ragged, gather, group_sums, offsets_of
+from tokenmill.engine.arrays import Array, Ragged, gather, group_sums, literal, offsets_of
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.order.windows import OpenWindow
 
@@ -23,6 +23,8 @@ class Kind(IntEnum):
     PAD = 2
 
 
+_ENTRIES = {Kind.TEXT: ["tokens.written"], Kind.MARK: ["tokens.written", "tokens.added"], Kind.PAD: ["tokens.padding"]}
+
 SPAN = np.dtype(
     [
         ("start", "<i8"),  # among the window's tokens; for MARK and PAD, `arrays.literal(id)`
@@ -33,6 +35,7 @@ SPAN = np.dtype(
         ("opens", "?"),  # whether a sequence starts here
     ]
 )
+_RAW_SPAN = np.dtype((np.void, SPAN.itemsize))
 
 
 def make_spans(start: Array, length: Any, document: Any, **others: Any) -> Array:
@@ -42,6 +45,36 @@ def make_spans(start: Array, length: Any, document: Any, **others: Any) -> Array
     return spans
 
 
+def added_spans(kind: Kind, token: int | None, length: Any, document: Array, **others: Any) -> Array:
+    """Spans that repeat one id, which may be None only if they are all empty."""
+    return make_spans(np.full(len(document), literal(token or 0)), length, document, kind=kind, **others)
+
+
+def side_by_side(*columns: Array) -> Ragged:
+    """For each index, the columns' spans in turn. Empty ones are left out, except in the first column of text."""
+    kept = np.stack([column["length"] > 0 for column in columns], axis=1)
+    for index, column in enumerate(columns):
+        # That span is what counts a document as written, even if it is empty.
+        if len(column) and column["kind"][0] == Kind.TEXT:
+            kept[:, index] = True
+            break
+    # Raw bytes are moved many times faster than records, which NumPy copies field by field.
+    table = np.stack([column.view(_RAW_SPAN) for column in columns], axis=1)
+    return Ragged.from_lengths(table[kept].view(SPAN), kept.sum(axis=1))
+
+
+def fill_rows(window: OpenWindow, spans: Ragged) -> Ragged:
+    """Pad rows up to the recipe's length, if it asks for that."""
+    job = window.job
+    if not job.recipe.padded:
+        return spans
+    missing = job.recipe.seq_len - group_sums(spans.values["length"], spans.offsets)
+    ends = spans.offsets[1:][missing > 0]
+    pads = added_spans(Kind.PAD, job.tokenizer.pad, missing[missing > 0], spans.values["document"][ends - 1])
+    values = np.insert(spans.values.view(_RAW_SPAN), ends, pads.view(_RAW_SPAN)).view(SPAN)
+    return Ragged(values, spans.offsets + offsets_of(missing > 0))
+
+
 @dataclass
 class Rows:
     window: OpenWindow
@@ -49,6 +82,8 @@ class Rows:
     """SPAN records, row by row."""
     dropped: Ledger = field(default_factory=Ledger)
     """Whatever of the window the rows leave out."""
+    batches: Array | None = None
+    """Where rows are batched: each row's batch, counted from the window's first. A batch is never taken apart."""
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -60,30 +95,63 @@ class Rows:
 
     def part(self, start: int, stop: int) -> "Rows":
         offsets = self.spans.offsets[start : stop + 1]
-        return Rows(self.window, Ragged(self.spans.values[offsets[0] : offsets[-1]], offsets - offsets[0]))
+        spans = Ragged(self.spans.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return Rows(self.window, spans, batches=None if self.batches is None else self.batches[start:stop])
+
+    def only(self, where: Array) -> "Rows":
+        """The same rows with just the spans that `where` picks."""
+        return Rows(self.window, Ragged(self.spans.values.compress(where), offsets_of(where)[self.spans.offsets]))
 
     def in_pieces(self, tokens: int = 1 << 19) -> Iterator["Rows"]:
         """Consecutive rows, few enough at a time to stay in the processor's cache."""
         starts = offsets_of(self.lengths + 1)[:-1] // tokens
-        for start, stop in pairwise([*np.flatnonzero(np.diff(starts, prepend=-1)).tolist(), len(self)]):
+        firsts = np.flatnonzero(np.diff(starts, prepend=-1))
+        if self.batches is not None:
+            firsts = np.unique(np.searchsorted(self.batches, self.batches[firsts]))
+        for start, stop in pairwise([*firsts.tolist(), len(self)]):
             yield self.part(start, stop)
 
     def tokens(self, dtype: DTypeLike, where: Array | slice = slice(None)) -> Array:
         """The ids of all spans, or of those that `where` picks, end to end."""
-        spans = self.spans.values[where]
-        return gather(self.window.tokens, spans["start"], spans["length"], dtype)
+        spans = self.spans.values
+        return gather(self.window.tokens, spans["start"][where], spans["length"][where], dtype)
+
+    def flags(self, otherwise: Array, stored: Array | None = None) -> Array:
+        """A uint8 for each token: that of its span in `otherwise`, or for text its entry in `stored`, if given."""
+        spans = self.spans.values
+        starts = literal(otherwise.astype(np.int64))
+        if stored is None:
+            return gather(np.empty(0, np.uint8), starts, spans["length"])
+        return gather(stored, np.where(spans["kind"] == Kind.TEXT, spans["start"], starts), spans["length"])
+
+    def sequences(self, where: Array | bool = True) -> Ragged:
+        """Row by row, the length of each sequence, counting only the spans that `where` picks."""
+        spans = self.spans.values
+        opens = spans["opens"] & where
+        lengths = np.diff(offsets_of(spans["length"] * where)[np.append(opens, True)])
+        return Ragged(lengths, offsets_of(opens)[self.spans.offsets])
+
+    def loss_mask(self) -> Array:
+        """For conversations: 1 for each token to learn from."""
+        spans = self.spans.values
+        mask = self.flags(np.zeros(len(spans), bool), self.window.mask)
+        if self.window.job.recipe.packing != "none":
+            # A conversation's first token would be predicted from the one that happens to be packed before it.
+            mask[offsets_of(spans["length"])[:-1][spans["opens"]]] = 0
+        return mask
 
     def tally(self) -> Ledger:
         """What writing these rows adds to the ledger. Counted from the spans, so a faulty plan unbalances it."""
         spans, documents = self.spans.values, self.window.documents
         sources, kinds, lengths = documents.sources[spans["document"]], spans["kind"], spans["length"]
         ledger = Ledger()
-        for name, where in {
-            "written": kinds != Kind.PAD,
-            "added": kinds == Kind.MARK,
-            "padding": kinds == Kind.PAD,
-        }.items():
-            ledger.add_each(f"tokens.{name}", sources[where], lengths[where])
+        keys = sources.astype(np.int64) * len(Kind) + kinds
+        for key, count in enumerate(np.bincount(keys, lengths).tolist()):
+            source, kind = divmod(key, len(Kind))
+            ledger.add(source, dict.fromkeys(_ENTRIES[Kind(kind)], count))
+        if self.window.job.recipe.chat:
+            trained = np.add.reduceat(self.loss_mask(), offsets_of(lengths)[:-1][lengths > 0], dtype=np.int32)
+            ledger.add_each("tokens.trained", sources[lengths > 0], trained)
         begun = np.zeros(len(documents), bool)
         begun[spans["document"][(kinds == Kind.TEXT) & (spans["start"] == documents.offsets[spans["document"]])]] = True
         ledger.add_each("documents.written", documents.sources[begun])

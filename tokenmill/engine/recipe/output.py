@@ -50,6 +50,8 @@ class OutputOptions(Options):
     """For arrow and parquet: add a column of segment ids. --pack bert always does."""
     position_ids: bool = False
     """For arrow and parquet: add a column of positions, which start again with each document in a row."""
+    torch_format: bool = False
+    """For arrow: have `load_from_disk` return PyTorch tensors."""
     overlong: Literal["drop", "truncate"] = "drop"
     """What becomes of a conversation that is longer than --seq-len. Either way it is counted."""
     pad_to_multiple: int = Field(1, ge=1, le=1 << 16)
@@ -64,7 +66,7 @@ class OutputOptions(Options):
     splitter: Literal["sentencex", "punkt"] = "sentencex"
     """What finds sentences. punkt is NLTK's, and needs its data or --train-punkt."""
     train_punkt: bool = False
-    """Train Punkt on the start of the corpus instead of using NLTK's model."""
+    """Train Punkt on a sample of the corpus instead of using NLTK's model."""
     language: str = "en"
     """The language whose rules split sentences, as an ISO 639 code."""
     double_sep: bool = False

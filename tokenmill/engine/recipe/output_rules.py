@@ -21,6 +21,8 @@ PACKINGS: dict[str, tuple["PackingName", ...]] = {
     "datatrove": ("none",),
 }
 """What each format can express, its default first."""
+FOLDER_PER_SPLIT = ("arrow", "nemo-tar")
+"""The formats whose readers find a split by a file of fixed name."""
 
 _CUTTING = ("concat", "chunk", "best-fit", "bert")
 _PLACEHOLDER = re.compile(r"\{(name|split)\}|\{(i|n|count)(?::0?\d?d)?\}")
@@ -79,6 +81,7 @@ def _idle_options(recipe: "Recipe") -> Iterator[str]:
     for names, apply, needs in (
         (["special_tokens_mask"], table and not recipe.chat, "--format arrow or parquet, and no --chat"),
         (["token_type_ids", "position_ids"], table, "--format arrow or parquet"),
+        (["torch_format"], recipe.format == "arrow", "--format arrow"),
         (["overlong"], recipe.chat and recipe.seq_len, "--chat and --seq-len"),
         (["pad_to_multiple"], recipe.chat, "--chat"),
         (["split_sentences"], recipe.format == "megatron" and not recipe.seq_len, "--format megatron and --pack none"),
@@ -110,7 +113,7 @@ def _files(recipe: "Recipe") -> Iterator[str]:
     splits = ["train", *(split for split in ("validation", "test") if getattr(recipe, split))]
     if not recipe.flat or len(splits) == 1:
         return
-    if recipe.format in ("arrow", "nemo-tar"):
+    if recipe.format in FOLDER_PER_SPLIT:
         yield f"--format {recipe.format} needs a folder for each split, so --flat takes no --validation or --test."
     own = "{split}" if recipe.format == "nanogpt" else ""
     if len({(recipe.pattern_in(split) or own).replace("{split}", split) for split in splits}) < len(splits):

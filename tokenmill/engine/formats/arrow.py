@@ -1,0 +1,89 @@
+"""A folder for `datasets.load_from_disk`: Arrow streams, and the JSON files that list them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.files import key_of
+from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
+from tokenmill.engine.formats.columns import Table, decode
+from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
+from tokenmill.engine.order.runs import SPLITS, Stream
+from tokenmill.engine.packing.rows import Rows
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Arrow(Table):
+    suffix = ".arrow"
+
+    def estimated_size(self, tokens: int) -> int:
+        if self.recipe.paired:
+            return tokens * 9 // 2
+        return tokens * sum(dtype.itemsize for name, dtype in self.types.items() if name != "seq_lengths")
+
+    def bulk_size(self, rows: Rows) -> int:
+        return self._header_size + self._body_size(len(rows), self.value_counts(rows))
+
+    def _body_size(self, rows: int, values: Mapping[str, int]) -> int:
+        buffers = [size for name, dtype in self.types.items() for size in (4 * rows + 4, values[name] * dtype.itemsize)]
+        return sum(size + -size % 8 for size in buffers)
+
+    @cached_property
+    def _header_size(self) -> int:
+        sample = self.record_batch([Ragged(np.zeros(1, dtype), np.arange(2)) for dtype in self.types.values()])
+        return sample.serialize().size - self._body_size(1, dict.fromkeys(self.types, 1))
+
+    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
+        for batch in self.record_batches(pieces):
+            part.write(BULK, memoryview(batch.serialize()))
+
+    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
+        return {self.path(files): [self.schema.serialize().to_pybytes(), Section(BULK), _END_OF_STREAM]}
+
+    def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
+        splits = [split for split in SPLITS if any(files.stream.split == split for files in sets)]
+        described: dict[str, object] = {} if self.recipe.flat else {"dataset_dict.json": {"splits": splits}}
+        for split in splits:
+            folder = self.folder(Stream(split))
+            paths = [self.path(files) for files in sets if files.stream.split == split]
+            described[f"{folder}dataset_info.json"] = {}
+            described[f"{folder}state.json"] = {
+                "_data_files": [{"filename": path.removeprefix(folder)} for path in paths],
+                # `datasets` names its caches by this, so it must change with the content.
+                "_fingerprint": key_of(fingerprint, split)[:16],
+                "_format_columns": None,
+                "_format_kwargs": {},
+                "_format_type": "torch" if self.recipe.torch_format else None,
+                "_output_all_columns": False,
+                "_split": None,
+            }
+        return {path: json.dumps(content, indent=2).encode() + b"\n" for path, content in described.items()}
+
+    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+        return f"datasets.load_from_disk({str(self.job.folders.out)!r})"
+
+
+class ArrowReader(BlockReader):
+    def _open(self) -> None:
+        data = self.map(self.path)
+        self.expect(data[-8:].tobytes() == _END_OF_STREAM, self.path, "it is cut short")
+        self._batches = []
+        try:
+            for batch in pa.ipc.open_stream(pa.py_buffer(data)):
+                self._batches.append(batch)
+                self.release()
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(self.path, str(error)) from None
+        self._found_blocks([batch.num_rows for batch in self._batches])
+
+    def _decode(self, block: int) -> StoredRows:
+        return decode(self._batches[block], self)
+
+
+FORMAT, READER = Arrow, ArrowReader

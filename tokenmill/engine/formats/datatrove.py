@@ -1,0 +1,64 @@
+"""datatrove's and Nanotron's files: bare ids in .ds, where documents end in .ds.index, and .ds.metadata."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.engine.formats.bare import Bare, BareReader
+from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
+from tokenmill.engine.formats.reading import StoredRows
+from tokenmill.engine.job import Job
+from tokenmill.engine.packing.rows import Rows
+
+
+class Datatrove(Bare):
+    suffix = ".ds"
+    pattern = "{name}_{i:05d}"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.dtype = np.dtype("<u2" if job.highest_id < 1 << 16 else "<u4")
+
+    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
+        for rows in pieces:
+            part.write("ends", part.counts["tokens"] + np.cumsum(rows.lengths))
+            super().encode([rows], part)
+
+    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
+        path = self.path(files)
+        return {path: [Section(BULK)], f"{path}.index": [Section("ends", plus="tokens")]}
+
+    def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
+        first_line = f"{self.job.tokenizer.name}|{self.dtype.itemsize}"
+        tokens = {files: counts.get("tokens", 0) for files, counts in sets.items()}
+        return {
+            f"{self.path(files)}.metadata": f"{first_line}\n{count}\n{_readable(count)}".encode()
+            for files, count in tokens.items()
+        }
+
+    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+        return f"dataset_folder: {next(iter(paths.values()))[0].parent}"
+
+
+def _readable(tokens: int) -> str:
+    thousands = int(math.log10(max(tokens, 1))) // 3
+    return f"{tokens / 1000**thousands:.4g} {['', *'kMGTP'][thousands]}T"
+
+
+class DatatroveReader(BareReader):
+    def _open(self) -> None:
+        super()._open()
+        index = self.map(self.paths[1])
+        self.expect(len(index) == 8 * len(self), self.paths[1], "its size is wrong")
+        self._ends = index.view("<i8")
+
+    def _read(self, start: int, stop: int) -> StoredRows:
+        borders = np.append(self._ends[start - 1] if start else 0, self._ends[start:stop])
+        ordered = (np.diff(borders, prepend=0, append=len(self.tokens)) >= 0).all()
+        self.expect(ordered and self._ends[-1] == len(self.tokens), self.paths[1], "its documents' ends are wrong")
+        return self.between(borders)
+
+
+FORMAT, READER = Datatrove, DatatroveReader

@@ -1,0 +1,69 @@
+"""nanoGPT's train.bin and val.bin: bare uint16."""
+
+import pickle
+import shlex
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array, offsets_of
+from tokenmill.engine.formats.bare import Bare, BareReader
+from tokenmill.engine.formats.base import BULK, FileSet, Layout, Section
+from tokenmill.engine.formats.reading import StoredRows
+from tokenmill.engine.job import Job
+from tokenmill.engine.order.runs import Stream
+
+_SPLIT_NAMES = {"train": "train", "validation": "val", "test": "test"}
+_GPT2_VOCABULARY = 50_257
+_STRIDE = 1 << 12
+
+
+class NanoGpt(Bare):
+    suffix = ".bin"
+    dtype = np.dtype("<u2")
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.refuse_ids_from(1 << 16, "Use --format megatron or datatrove.")
+
+    def default_pattern(self, files: FileSet) -> str:
+        named = "{name}_" * (self.name(files.stream) != "data")
+        return named + _SPLIT_NAMES[files.stream.split] + "_{i:05d}" * (files.count > 1)
+
+    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
+        return {self.path(files): [Section(BULK)]}
+
+    def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
+        size = self.job.highest_id + 1
+        # Without the file nanoGPT assumes GPT-2. With it, its sampler expects a table of characters.
+        if size == _GPT2_VOCABULARY:
+            return {}
+        return {f"{self.folder(Stream('train'))}meta.pkl": pickle.dumps({"vocab_size": size}, protocol=4)}
+
+    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+        if self.recipe.flat:
+            return shlex.quote(f"--dataset={self.job.folders.out}")
+        folders = " ".join(f"{shlex.quote(str(files[0].parent))}/*" for files in paths.values())
+        return f"mkdir data/corpus && ln -s {folders} data/corpus && python train.py --dataset=corpus"
+
+
+class NanoGptReader(BareReader):
+    """The file does not say where documents end, so the trace does."""
+
+    @cached_property
+    def _milestones(self) -> Array:
+        """Where every _STRIDE-th document starts."""
+        firsts = range(0, len(self), _STRIDE)
+        starts = offsets_of([self.text_lengths(first, min(first + _STRIDE, len(self))).sum() for first in firsts])
+        self.expect(starts[-1] == len(self.tokens), self.trace_path, "its lengths do not add up to the data's")
+        return starts
+
+    def _read(self, start: int, stop: int) -> StoredRows:
+        milestone, further = divmod(start, _STRIDE)
+        borders = self._milestones[milestone] + offsets_of(self.text_lengths(start - further, stop))
+        return self.between(borders[further:])
+
+
+FORMAT, READER = NanoGpt, NanoGptReader

@@ -1,0 +1,177 @@
+"""Rows back out of finished files. It takes only the manifest: no recipe, cache or tokenizer."""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.formats import module_of
+from tokenmill.engine.formats.ragged import interleave, rows_of
+from tokenmill.engine.output.trace import Trace
+
+_TOKENS_AT_A_TIME = 1 << 21
+_MOST_ROWS_AT_A_TIME = 1 << 16
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """Consecutive rows. Each of the flat arrays has an entry for every id, or is None if the files do not say."""
+
+    ids: Ragged
+    """Padding included, and with a record's fields or a pair's sides end to end, as the trace counts positions."""
+    real: Array | None = None
+    """False on padding."""
+    segments: Array | None = None
+    """The field, the side of a pair, or BERT's segment."""
+    learned: Array | None = None
+    """For conversations: whether a token has a label."""
+    sequences: Ragged | None = None
+    """Row by row, the lengths of its sentences or packed documents."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def of_sides(cls, sides: Sequence[Ragged], **others: Any) -> "StoredRows":
+        if len(sides) == 1:
+            return cls(sides[0], **others)
+        lengths = np.stack([side.lengths for side in sides], axis=1).ravel()
+        segments = np.repeat(np.tile(np.arange(len(sides), dtype=np.uint8), len(sides[0])), lengths)
+        return cls(interleave(sides), segments=segments, **others)
+
+    @classmethod
+    def join(cls, parts: Sequence["StoredRows"]) -> "StoredRows":
+        if len(parts) == 1:
+            return parts[0]
+        joined: dict[str, Any] = {}
+        for name, value in vars(parts[0]).items():
+            if value is not None:
+                values = [getattr(part, name) for part in parts]
+                joined[name] = Ragged.join(values) if isinstance(value, Ragged) else np.concatenate(values)
+        return cls(**joined)
+
+    def part(self, start: int, stop: int) -> "StoredRows":
+        flat = slice(self.ids.offsets[start], self.ids.offsets[stop])
+        parts: dict[str, Any] = {
+            name: rows_of(value, start, stop) if isinstance(value, Ragged) else value[flat]
+            for name, value in vars(self).items()
+            if value is not None
+        }
+        return StoredRows(**parts)
+
+
+class Reader(ABC):
+    """Reads one file with its companions. Whatever is wrong with them raises a TokenmillError that names the file."""
+
+    def __init__(self, home: Path, manifest: Mapping[str, Any], part: Mapping[str, Any]) -> None:
+        self.manifest, self.details = manifest, manifest["format"]
+        self.counts: Mapping[str, int] = part["counts"]
+        self.paths: list[Path] = [home / path for path in part["files"]]
+        self.path, self.trace_path = self.paths[0], home / part["trace"]
+        self._maps: list[mmap.mmap] = []
+        self._open()
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Check the files' outline, and find their rows."""
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> StoredRows: ...
+
+    def __len__(self) -> int:
+        return self.counts.get("rows", 0)
+
+    def read(self, start: int, stop: int) -> StoredRows:
+        if not 0 <= start < stop <= len(self):
+            raise IndexError(f"{self.path} has {len(self):,} rows, so none from {start} to {stop}")
+        return self._read(start, stop)
+
+    def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[StoredRows]:
+        """All rows, or those from `start` up to `stop`, few enough at a time to bound memory."""
+        stop = len(self) if stop is None else stop
+        width = self.manifest["recipe"]["seq_len"]
+        for first in range(start, stop, _MOST_ROWS_AT_A_TIME):
+            last = min(first + _MOST_ROWS_AT_A_TIME, stop)
+            lengths = np.full(last - first, width) if width else self.text_lengths(first, last)
+            cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // _TOKENS_AT_A_TIME, prepend=-1))
+            for begin, end in pairwise([*(first + cuts).tolist(), last]):
+                yield self.read(begin, end)
+                self.release()
+
+    def check(self) -> None:
+        """Go through all of the files' structure, and compare what they hold with the manifest."""
+        found = sum(len(rows.ids.values) if rows.real is None else int(rows.real.sum()) for rows in self.pieces())
+        expected = self.counts.get("tokens", 0)
+        self.expect(found == expected, self.path, f"it holds {found:,} tokens, not {expected:,}")
+
+    def text_lengths(self, start: int, stop: int) -> Array:
+        """How many of their documents' tokens these rows hold, by the trace."""
+        self.expect(self.trace_path.is_file(), self.trace_path, "it is missing")
+        trace = Trace(self.trace_path)
+        self.expect(trace.rows == len(self), self.trace_path, "it has the wrong number of rows")
+        borders = trace.borders(start, stop)
+        ends = np.cumsum(trace.records(borders[0], borders[-1])["length"], dtype=np.int64)
+        return np.diff(np.append(0, ends)[borders - borders[0]])
+
+    def map(self, path: Path) -> Array:
+        """A file's bytes, read as they are used."""
+        try:
+            with path.open("rb") as file:
+                if not file.seek(0, 2):
+                    return np.empty(0, np.uint8)
+                self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise TokenmillError(f"Cannot read {path}: {error.strerror}. Run the build again.") from None
+        return np.frombuffer(self._maps[-1], np.uint8)
+
+    def release(self) -> None:
+        """Stop holding the pages read so far. Arrays over them stay valid."""
+        for mapped in self._maps:
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+    def expect(self, condition: Any, path: Path, problem: str) -> None:
+        if not condition:
+            raise damaged(path, problem)
+
+
+class BlockReader(Reader):
+    """For files whose rows come in blocks that are decoded whole."""
+
+    borders: Array
+    """The first row of each block, followed by the number of rows."""
+    _latest: tuple[int, StoredRows] | None = None
+
+    @abstractmethod
+    def _decode(self, block: int) -> StoredRows: ...
+
+    def _found_blocks(self, sizes: Sequence[int]) -> None:
+        self.borders = np.cumsum([0, *sizes])
+        self.expect(self.borders[-1] == len(self), self.path, f"it holds {self.borders[-1]:,} rows, not {len(self):,}")
+
+    def _read(self, start: int, stop: int) -> StoredRows:
+        parts = []
+        while start < stop:
+            block = int(np.searchsorted(self.borders, start, side="right")) - 1
+            latest = self._latest
+            if latest is None or latest[0] != block:
+                latest = self._latest = block, self._decode(block)
+            first, end = self.borders[block], min(stop, self.borders[block + 1])
+            parts.append(latest[1].part(start - first, end - first))
+            start = end
+        return StoredRows.join(parts)
+
+
+def damaged(path: Path, problem: str) -> TokenmillError:
+    return TokenmillError(f"{path} is damaged: {problem}. Run the build again.")
+
+
+def open_files(home: Path, manifest: Mapping[str, Any], part: Mapping[str, Any]) -> Reader:
+    """Open one of a split's `parts` in the manifest, which lies in `home`."""
+    return module_of(manifest["format"]["name"]).READER(home, manifest, part)

@@ -1,0 +1,58 @@
+"""A text as its sentences, each stored bare: whatever frames them is up to the packing."""
+
+import functools
+from importlib.metadata import version
+from itertools import chain
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array, Ragged, gather, group_sums, literal, offsets_of
+from tokenmill.engine.job import Job
+from tokenmill.engine.sentences import spacing
+from tokenmill.engine.sentences.splitting import splitter_of
+from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.units import Units, hash_texts
+
+_VERSION = 1
+_NOT_UTF8 = 0xFF
+_library_version = functools.cache(version)
+
+
+def settings(job: Job) -> object:
+    recipe = job.recipe
+    rules = (job.punkt, "nltk") if recipe.splitter == "punkt" else (recipe.language, "sentencex")
+    return _VERSION, rules, _library_version(rules[1]), recipe.format == "sentences", recipe.sentence_spaces
+
+
+def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
+    texts = list(map(str.encode, values))
+    data = np.frombuffer(b"".join(texts), np.uint8)
+    lengths = list(map(splitter_of(job), values))
+    starts, stops = spacing.trimmed(data, np.fromiter(chain.from_iterable(lengths), np.int64))
+    counts = group_sums(stops > starts, offsets_of(list(map(len, lengths))))
+    starts, stops = starts[stops > starts], stops[stops > starts]
+    hashes, tallies = hash_texts(texts), {"bytes.text": len(data)}
+    if job.recipe.format == "sentences":
+        return Units(spacing.as_lines(data, starts, stops), counts, hashes, np.zeros(len(texts), bool), tallies=tallies)
+
+    firsts = offsets_of(counts)
+    if job.recipe.sentence_spaces != "none":
+        if job.recipe.sentence_spaces == "before":
+            starts[1:] = stops[:-1]
+        else:
+            stops[:-1] = starts[1:]
+        borders, held = offsets_of(list(map(len, texts))), counts > 0
+        starts[firsts[:-1][held]], stops[firsts[1:][held] - 1] = borders[:-1][held], borders[1:][held]
+
+    encoded = encoder.encode(_slices(data, starts, stops))
+    sizes = encoded.ids.lengths
+    ids = Ragged.from_lengths(encoded.ids.values, sizes[sizes > 0])
+    has_control = group_sums(encoded.has_control, firsts) > 0
+    return Units(ids, group_sums(sizes > 0, firsts), hashes, has_control, tallies=tallies)
+
+
+def _slices(data: Array, starts: Array, stops: Array) -> list[bytes]:
+    """One `split` makes them all, several times faster than slicing them one by one."""
+    spans = np.stack([starts, np.full_like(starts, literal(_NOT_UTF8))], axis=1)
+    lengths = np.stack([stops - starts, np.ones_like(starts)], axis=1)
+    return gather(data, spans.ravel(), lengths.ravel()).tobytes().split(bytes([_NOT_UTF8]))[:-1]
