@@ -16,6 +16,7 @@ from tokenmill.engine.inspect.output import Output, Part
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
@@ -69,6 +70,8 @@ def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Compa
 def _job(output: Output, scratch: Path) -> Job:
     manifest = output.manifest
     recipe = make_recipe(manifest["recipe"] | {"out": str(output.home)})
+    if recipe.train_punkt:
+        raise TokenmillError("The build trained its own Punkt, without which its sentences cannot be found again.")
     tokenizers = []
     for column, facts in enumerate(manifest["tokenizers"]):
         side = "target_" if recipe.paired and column else ""
@@ -79,7 +82,7 @@ def _job(output: Output, scratch: Path) -> Job:
         }
         local = {"folder": str(output.tokenizer_folder(column)), "engine": REFERENCE}
         tokenizers.append(msgspec.convert(facts | variation | local, Tokenizer))
-    return Job(recipe, Folders(output.home, output.home, scratch), tuple(tokenizers))
+    return with_punkt(Job(recipe, Folders(output.home, output.home, scratch), tuple(tokenizers)))
 
 
 def _sample(output: Output, rows: int, seed: int) -> dict[tuple[int, int], list[_Written]]:

@@ -23,6 +23,7 @@ from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.planning.estimate import Estimate
 from tokenmill.engine.planning.space import Space, free_space, shortage, space_for
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing import list_source
 
@@ -124,7 +125,7 @@ def _resolved(job: Job, plan: Plan) -> Job:
     plan.engine = "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers))
     format_of(job)
     job = with_template(job) if job.recipe.chat else job
-    return job
+    return job if job.recipe.train_punkt else with_punkt(job)
 
 
 def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,13 @@ from tokenmill.engine.order.windows import cut_windows
 from tokenmill.engine.output.cuts import Cut, pack_window
 from tokenmill.engine.output.write import write_cuts
 from tokenmill.engine.packing import lead_in
+from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.preview import Sample, sample
 from tokenmill.engine.tokenize import ShardTokenizer
 
 Figures = defaultdict[str, float]
+_TEXTS_FOR_PUNKT = 100
 
 
 @dataclass
@@ -47,7 +50,9 @@ def run_trial(job: Job, source: int, listing: Listing, size: int, scratch: Path)
             reading = time.process_time() - began
             scale = max(1, total / sampled.listed) if sampled.listed else 1
             trial.exact &= scale < 1 + 1e-9
-            scratch_job = replace(job, folders=Folders(scratch, scratch, job.folders.cache))
+            texts = (text for _, records in sampled.parts for text in records.columns[0] if text)
+            scratch_job = replace(job, folders=Folders(scratch, scratch, scratch))
+            scratch_job = with_punkt(scratch_job, islice(texts, _TEXTS_FOR_PUNKT))
             _Stages(scratch_job, trial, source, split or "train", scale).run(sampled, reading)
     return trial
 

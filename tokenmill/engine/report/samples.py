@@ -5,19 +5,19 @@ from contextlib import suppress
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.inspect.output import Output
 from tokenmill.engine.inspect.rows import DecodedRow, decode_row, pick_rows
-from tokenmill.engine.job import Job
 
 _TRAINING_ROWS = 3
 _TOKENS_FROM_EACH_END = 100
 
 
-def sample_rows(job: Job) -> list[DecodedRow]:
+def sample_rows(output: Output) -> list[DecodedRow]:
     rows = []
     # Output that went to object storage is not here to be read.
     with suppress(OSError, TokenmillError):
-        output = Output.open(job.folders.home, trust_remote_code=job.recipe.trust_remote_code)
         for split in output.manifest["splits"]:
             parts = [part for part in output.parts if part.split == split]
-            for part, number in pick_rows(parts, _TRAINING_ROWS if split == "train" else 1, job.recipe.seed):
+            for part, number in pick_rows(
+                parts, _TRAINING_ROWS if split == "train" else 1, output.manifest["recipe"]["seed"]
+            ):
                 rows.append(decode_row(output, split, part.first_row + number, excerpt=_TOKENS_FROM_EACH_END))
     return rows
