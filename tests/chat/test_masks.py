@@ -84,6 +84,12 @@ def test_a_default_system_prompt_before_an_opening_reply_is_not_trained(tmp_path
     assert trained_texts(tokenizer, *row) == ["Hi<|im_end|>"]
 
 
+def test_a_template_that_insists_on_a_system_prompt(tmp_path, tokenizer):
+    source = "{{ raise_exception('No system prompt') if messages[0].role != 'system' }}" + template("chatml")
+    [row] = Chat(tmp_path, tokenizer, source).rows([say("Q", "A") | {"system": "S"}])
+    assert trained_texts(tokenizer, *row) == ["A<|im_end|>"]
+
+
 def test_a_reply_that_the_next_header_ends(tmp_path, tokenizer):
     source = (
         "{% for m in messages %}{{ '[INST]' if m.role == 'user' else '[/INST]' }}{{ m.content }}{% endfor %}"

@@ -60,7 +60,7 @@ def test_a_tenth_is_held_out_where_there_is_no_test_split(tmp_path):
 def test_a_folder_that_the_original_saved_counts_as_processed(tmp_path):
     from datasets import Dataset, DatasetDict
 
-    DatasetDict(train=Dataset.from_dict({"input_ids": [[1, 2]]})).save_to_disk(tmp_path / "old")
+    DatasetDict(train=Dataset.from_dict({"input_ids": [[1, 2]]})).with_format("torch").save_to_disk(tmp_path / "old")
     assert NLPDataset.load_dataset(tmp_path / "old")["train"][0]["input_ids"].tolist() == [1, 2]
 
 

@@ -18,7 +18,7 @@ def parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("config", type=Path, metavar="CONFIG.yaml", help="with a `model` part, and perhaps a `trainer`")
     parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="such as model.train_ds.tokens_in_batch=16000"
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as model.train_ds.tokens_in_batch=16000"
     )
     return parser
 

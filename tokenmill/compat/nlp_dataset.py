@@ -49,6 +49,7 @@ class NLPDataset:
             # Combined documents need something between them.
             **({"pack": "concat"} if combine_documents else {"pack": "chunk", "pad": False, "eos": False}),
             "special_tokens_mask": True,
+            "torch_format": True,
             "token_type_ids": "token_type_ids" in getattr(tokenizer, "model_input_names", ()),
             "split_seed": sampler_seed,
             "subsample_seed": sampler_seed,
@@ -87,12 +88,12 @@ class NLPDataset:
 
     @staticmethod
     def load_dataset(dataset_dir: PathLike) -> Any:
-        """The DatasetDict in a folder, in torch's format, or None if it holds no whole one."""
+        """The DatasetDict in a folder, or None if it holds no whole one."""
         from datasets import load_from_disk
 
         if not NLPDataset.is_dataset_processed(dataset_dir):
             return None
-        return load_from_disk(os.fspath(dataset_dir)).with_format("torch")
+        return load_from_disk(os.fspath(dataset_dir))
 
 
 def _splits(recipe: Recipe, sample_size: int | None) -> dict[str, Any]:

@@ -20,15 +20,28 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.tokenizers.card import Card
 
 
-class AddedToken(msgspec.Struct):
+class _AddedToken(msgspec.Struct):
     id: int
     content: str
     special: bool = False
     rstrip: bool = False
 
 
-class _AddedTokens(msgspec.Struct):
-    added_tokens: list[AddedToken] = []
+class _Model(msgspec.Struct):
+    vocab: msgspec.Raw
+
+
+class TokenizerFile(msgspec.Struct):
+    """Parts of a tokenizer.json. The whole of a large one would take hundreds of megabytes."""
+
+    model: _Model
+    added_tokens: list[_AddedToken] = []
+    pre_tokenizer: Any = None
+    decoder: Any = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "TokenizerFile":
+        return msgspec.json.decode((folder / "tokenizer.json").read_text("utf-8-sig"), type=cls)
 
 
 def any_of(strings: Iterable[str]) -> re.Pattern[str]:
@@ -64,8 +77,8 @@ class Dialect:
                 "or use the tokenizer of an instruction-tuned model."
             )
         self.prints_date = any("strftime_now" in each for each in sources.values())
-        self.added = msgspec.json.decode((self.folder / "tokenizer.json").read_bytes(), type=_AddedTokens).added_tokens
-        marks = any_of(token.content for token in self.added if not token.content.isspace())
+        added = TokenizerFile.read(self.folder).added_tokens
+        marks = any_of(token.content for token in added if not token.content.isspace())
         variables = _token_variables(settings) | ({"eos_token": eos} if eos else {})
         try:
             self._writers = {
@@ -86,7 +99,7 @@ class Dialect:
         # A single character has no other spelling.
         self.controls = {
             token.content: token.id
-            for token in self.added
+            for token in added
             if (token.special or token.content in turn_marks) and len(token.content) > 1
         }
         """What only the template may write: special tokens, and other added tokens that open or close turns."""
@@ -107,18 +120,21 @@ class _Writer:
 
     def __init__(self, template: Template, marks: re.Pattern[str], variables: dict[str, str], masked: bool) -> None:
         self.template = template
-        text = template.render(replies.PLAIN).text
+        try:
+            opening, text = [], template.render(replies.PLAIN).text
+        except BadConversation:
+            opening, text = [replies.SYSTEM], template.render([replies.SYSTEM, *replies.PLAIN]).text
         if replies.ASKED_AGAIN not in text or replies.REPLIED_AGAIN not in text:
             raise BadConversation("the chat template leaves out what they say")
         bos, eos = variables.get("bos_token", ""), variables.get("eos_token", "")
-        self.replies = Replies(template, marks, bos, eos) if masked else None
+        self.replies = Replies(template, opening, marks, bos, eos) if masked else None
         # Some tokenizers do not call their turn marks special. Tags around reasoning belong in a reply's own text.
         between = text[max(text.find(replies.ASKED), 0) : text.find(replies.ASKED_AGAIN)]
         self.turn_marks = [mark for mark in marks.findall(between) if "think" not in mark.lower()]
         self.takes_parts = False
         with suppress(BadConversation):
             parts = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in replies.PLAIN]
-            written = template.render(parts).text
+            written = template.render(opening + parts).text
             self.takes_parts = "'type'" not in written and all(each["content"] in written for each in replies.PLAIN)
 
 

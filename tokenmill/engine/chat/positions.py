@@ -5,11 +5,11 @@ Tokens are laid along the text by their spelling. Where they spell it exactly, t
 
 import re
 
+import msgspec
 import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged, kernel, offsets_of, ranges
-from tokenmill.engine.chat.dialect import Dialect
-from tokenmill.engine.tokenizers.references.fast import spec_in, vocabulary
+from tokenmill.engine.chat.dialect import Dialect, TokenizerFile
 
 _PLAIN, _ADDED, _EATS_SPACE = 0, 1, 2
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -22,13 +22,15 @@ _UNSPELLABLE = b"\xff"
 
 class Spellings:
     def __init__(self, dialect: Dialect) -> None:
-        spec = spec_in(dialect.folder, dialect.card)
-        spell = _byte_level if "ByteLevel" in str([spec.get("pre_tokenizer"), spec.get("decoder")]) else _metaspace
-        spellings = [_UNSPELLABLE] * (dialect.card.highest_id + 1)
-        for piece, token in vocabulary(spec).items():
+        file = TokenizerFile.read(dialect.folder)
+        spell = _byte_level if "ByteLevel" in str([file.pre_tokenizer, file.decoder]) else _metaspace
+        vocab = msgspec.json.decode(file.model.vocab)
+        pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
+        spellings = [_UNSPELLABLE] * (max([dialect.card.highest_id, *(each.id for each in file.added_tokens)]) + 1)
+        for piece, token in pieces.items():
             spellings[token] = spell(piece)
         kinds = np.full(len(spellings), _PLAIN, np.uint8)
-        for added in dialect.added:
+        for added in file.added_tokens:
             spellings[added.id] = added.content.encode()
             kinds[added.id] = _EATS_SPACE if added.rstrip else _ADDED
         self._table = _words(b"".join(spellings)), offsets_of(list(map(len, spellings))), kinds

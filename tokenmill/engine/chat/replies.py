@@ -19,23 +19,20 @@ TurnFinder = Callable[[Conversation, Rendering], list[Span]]
 ASKED, REPLIED, ASKED_AGAIN, REPLIED_AGAIN = "Qxhuman1", "Qxreply1", "Qxhuman2", "Qxreply2"
 _ARGUMENT = "Qxreply3"
 _WORD = re.compile(r"Qx(human|reply)\d")
+SYSTEM = {"role": "system", "content": "Qxhuman0"}
 PLAIN = [
     {"role": role, "content": word}
     for role, word in zip(["user", "assistant"] * 2, [ASKED, REPLIED, ASKED_AGAIN, REPLIED_AGAIN], strict=True)
 ]
 
 
-def _with_tools(arguments: Any) -> Conversation:
+def _with_tools(opening: list[Message], arguments: Any) -> Conversation:
     parameters = {"type": "object", "properties": {"q": {"type": "string", "description": "q"}}, "required": ["q"]}
     tool = {"type": "function", "function": {"name": "find", "description": "Qxhuman3", "parameters": parameters}}
     call = {"id": "call00001", "type": "function", "function": {"name": "find", "arguments": arguments}}
     asking: Message = {"role": "assistant", "content": "", "tool_calls": [call]}
     answer = {"role": "tool", "name": "find", "tool_call_id": "call00001", "content": "Qxhuman4"}
-    return Conversation([PLAIN[0], asking, answer, *PLAIN[1:]], [tool])
-
-
-_WITH_SYSTEM = Conversation([{"role": "system", "content": "Qxhuman0"}, *PLAIN])
-_WITH_TOOLS = [_with_tools({"q": _ARGUMENT}), _with_tools(f'{{"q": "{_ARGUMENT}"}}')]
+    return Conversation([*opening, PLAIN[0], asking, answer, *PLAIN[1:]], [tool])
 
 
 class RepliesNotFound(Exception):
@@ -43,8 +40,8 @@ class RepliesNotFound(Exception):
 
 
 class Replies:
-    def __init__(self, template: Template, marks: re.Pattern[str], bos: str, eos: str) -> None:
-        """`marks` matches the tokenizer's added tokens. Raises RepliesNotFound."""
+    def __init__(self, template: Template, opening: list[Message], marks: re.Pattern[str], bos: str, eos: str) -> None:
+        """`opening` is what the template wants before a question, and `marks` matches the added tokens."""
         self._template, self._marks, self._bos, self._eos = template, marks, bos, eos
         self._headers: list[str] = []
         self._endings: dict[str, int] = {}
@@ -53,21 +50,21 @@ class Replies:
         self._finder: TurnFinder = self._noted_turns
         self._tool_finder: TurnFinder | None = self._noted_turns
         if template.has_tags:
-            if not self._tags_enclose_replies():
+            if not self._tags_enclose_replies(opening):
                 raise RepliesNotFound("its generation tags do not enclose them")
             return
+        plain = [Conversation(PLAIN), Conversation([SYSTEM, *PLAIN])]
+        with_tools = [_with_tools(opening, each) for each in ({"q": _ARGUMENT}, f'{{"q": "{_ARGUMENT}"}}')]
         finders = self._noted_turns, self._growing_turns
         for self._finder in finders:
             with suppress(BadConversation):
-                if self._learn() and all(
-                    self._proves(self._finder, each) for each in (Conversation(PLAIN), _WITH_SYSTEM)
-                ):
+                if self._learn(opening) and all(self._proves(self._finder, each) for each in plain):
                     break
         else:
             raise RepliesNotFound("it does not write each of them as a turn of its own")
-        proven = (finder for finder in finders if all(self._proves(finder, each) for each in _WITH_TOOLS))
+        proven = (finder for finder in finders if all(self._proves(finder, each) for each in with_tools))
         self._tool_finder = next(proven, None)
-        self._omits_calls = all(self._omits_call(each) for each in _WITH_TOOLS)
+        self._omits_calls = all(self._omits_call(each) for each in with_tools)
 
     def find(self, conversation: Conversation, rendering: Rendering, *, last: bool = False) -> list[Span]:
         if self._template.has_tags:
@@ -119,7 +116,7 @@ class Replies:
         else:
             # A first turn may open with BOS or a default system prompt; one after a tool's may have no header.
             header = self._headers[-1]
-            found = text.find(header, start, stop) if start == 0 or not header.isspace() else -1
+            found = text.find(header, start, stop)
             shared = _shared_start(header, text[start : start + len(header)])
             start = found + len(header) if found >= 0 else start + len(shared)
 
@@ -130,12 +127,12 @@ class Replies:
                 return start, stop - after
         return start, start + len(text[start:stop].rstrip())
 
-    def _learn(self) -> bool:
+    def _learn(self, opening: list[Message]) -> bool:
         """Find the headers and endings, from an earlier reply and from a last one."""
         headers, self._endings, self._ends_with_next_mark = set(), {}, False
-        prompt = self._template.render(PLAIN[:1], prompting=True).text
-        prompts = prompt != self._template.render(PLAIN[:1]).text
-        for messages in (PLAIN, PLAIN[:2]):
+        prompt = self._template.render(opening + PLAIN[:1], prompting=True).text
+        prompts = prompt != self._template.render(opening + PLAIN[:1]).text
+        for messages in (opening + PLAIN, opening + PLAIN[:2]):
             rendering = self._template.render(messages)
             text, turns = rendering.text, self._finder(Conversation(messages), rendering)
             asked, replied = text.find(ASKED), text.find(REPLIED)
@@ -184,8 +181,8 @@ class Replies:
         except BadConversation:
             return True
 
-    def _tags_enclose_replies(self) -> bool:
-        text, _, spans = self._template.render(PLAIN)
+    def _tags_enclose_replies(self, opening: list[Message]) -> bool:
+        text, _, spans = self._template.render(opening + PLAIN)
         return _covers(spans, text.find(REPLIED_AGAIN))
 
 

@@ -17,6 +17,7 @@ from tokenmill.engine.tokenizers import Encoder, Tokenizer
 from tokenmill.engine.units import Units, hash_texts
 
 _VERSION = 1
+_LARGEST = 16 << 20
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -88,6 +89,8 @@ def _render(dialect: Dialect, controls: Controls, conversation: Conversation, tr
         canonical = _canonical(conversation)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadConversation(f"it cannot be written as JSON: {error}") from None
+    if len(canonical) > _LARGEST:
+        raise BadConversation(f"it is over the limit of {_LARGEST >> 20} MB")
     if not conversation.messages:
         return _Rendered("", [], canonical)
     has_control = controls.occur_in(canonical)
