@@ -6,6 +6,7 @@ import re
 import secrets
 import sqlite3
 import subprocess
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,6 +16,13 @@ import psutil
 from tests.support import TOKENMILL, wait_until
 
 
+class Command(subprocess.Popen):
+    def __exit__(self, failure, *rest):
+        if failure:  # A failed test must not wait for it.
+            self.kill()
+        super().__exit__(failure, *rest)
+
+
 class Machine:
     def __init__(self, folder, **environment):
         self.folder, self.home, self._mark = folder, folder / "prefect", secrets.token_hex(8)
@@ -22,7 +30,7 @@ class Machine:
         self.environment = inherited | {"PREFECT_HOME": str(self.home), "TEST_MACHINE": self._mark, **environment}
 
     def start(self, *arguments, command=TOKENMILL, **environment):
-        return subprocess.Popen(
+        return Command(
             [*command, *map(str, arguments)],
             env=self.environment | environment,
             cwd=self.folder,
@@ -87,7 +95,9 @@ class Api:
         self.http = httpx.Client(base_url=url, headers=headers, timeout=60)
 
     def post(self, path, **body):
-        return self.http.post(path, json=body).raise_for_status().json()
+        while (response := self.http.post(path, json=body)).status_code == 503:  # Its SQLite is busy.
+            time.sleep(0.2)
+        return response.raise_for_status().json()
 
     def run(self, run):
         return self.http.get(f"/flow_runs/{run}").raise_for_status().json()

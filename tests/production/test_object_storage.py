@@ -126,7 +126,7 @@ def test_another_machine_redoes_nothing(place, changes):
     place.move_to_another_machine()
     changes.clear()
     place.build(**cache)
-    assert {name for _, name in changes} <= {"run.json", "report.html"}
+    assert {name for _, name in changes} == {"run.json"}
     place.move_to_another_machine()
     place.build(**cache, validation=0.3)
     assert place.computed("tokenize") == 0

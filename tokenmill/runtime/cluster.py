@@ -1,11 +1,11 @@
 """Workers on a Dask cluster. Tasks stay in the flow's threads, so the cluster needs no Prefect server."""
 
+import asyncio
 import logging
 import secrets
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -24,56 +24,26 @@ _SECONDS_BETWEEN_COUNTS = 1
 
 
 class ClusterWorkers:
+    """Dask's client runs in an event loop of ours, since its blocking calls never return once the scheduler dies."""
+
     def __init__(self, job: Job, environment: Mapping[str, str]) -> None:
         self._distributed = import_extra("distributed", "cluster")
         self._address, self._most = job.recipe.cluster, job.recipe.workers
-        self._counted, self._threads = 0.0, 0
-        self._closed = threading.Event()
+        self._closed = False
         with ExitStack() as stack:
             stack.enter_context(_quiet())
-            try:
-                self._client = self._distributed.Client(
-                    self._address, timeout=_SECONDS_TO_CONNECT, set_as_default=False
-                )
-            except (OSError, ValueError) as error:
-                raise TokenmillError(
-                    f"Cannot reach a Dask scheduler at {self._address}: {str(error).rstrip('.')}. "
-                    "Start it, or check --cluster."
-                ) from None
+            self._loop = stack.enter_context(_event_loop())
+            self._client = asyncio.run_coroutine_threadsafe(self._connect(), self._loop).result()
             stack.callback(self._disconnect)
             paths = [stack.enter_context(_probe(folder)) for folder in _shared_folders(job)] + _local_inputs(job)
             self._terms = node.Terms(
                 self._client.id, node.installed_versions(), paths, str(Path.cwd()), dict(environment)
             )
-            self._refuse_unfit()
+            self._wait(self._refuse_unfit())
+            self.threads = self._wait(self._count_threads())
+            """How many the cluster has at the moment."""
+            stack.callback(asyncio.run_coroutine_threadsafe(self._keep_counting(), self._loop).cancel)
             self._stack = stack.pop_all()
-
-    def _refuse_unfit(self) -> None:
-        # The first question needs only the standard library, in case tokenmill is missing there.
-        answers = self._client.run(metadata.version, "tokenmill", on_error="return")
-        ours = self._terms.versions["tokenmill"]
-        problems = {
-            worker: f"it has {f'tokenmill {answer}' if isinstance(answer, str) else 'no tokenmill'}. Install {ours}"
-            for worker, answer in answers.items()
-            if answer != ours and not isinstance(answer, OSError)  # A worker may be leaving just now.
-        }
-        if not problems:
-            answers = self._client.run(node.unmet, self._terms, on_error="return")
-            problems = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
-        if problems:
-            worker, problem = min(problems.items())
-            raise TokenmillError(
-                f"{len(problems)} of the cluster's {len(answers)} workers cannot take part. {worker}: {problem}."
-            )
-
-    @property
-    def threads(self) -> int:
-        """How many the cluster has at the moment."""
-        if time.monotonic() - self._counted > _SECONDS_BETWEEN_COUNTS and self._client.status == "running":
-            self._counted = time.monotonic()
-            with suppress(OSError, CancelledError):  # A lost scheduler is reported by the tasks.
-                self._threads = sum(self._client.nthreads().values())
-        return self._threads
 
     @property
     def count(self) -> int:
@@ -81,25 +51,7 @@ class ClusterWorkers:
         return max(1, min(self.threads, self._most or self.threads))
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
-        errand = node.Errand(self._terms, lane, cloudpickle.dumps((work, arguments)))
-        try:
-            key = f"tokenmill-{lane}-{secrets.token_hex(16)}"
-            # Compute waits for what the other lane brings, so that lane goes first.
-            reply = self._client.submit(node.run_errand, errand, key=key, priority=int(lane == "waiting")).result()
-        except self._distributed.KilledWorker:
-            raise PassingFault("Several of the cluster's workers died while they had this task.") from None
-        except ImportError as error:
-            raise TokenmillError(f"A worker that joined the cluster cannot take part: {error}.") from None
-        except Exception as error:
-            if self._closed.is_set():
-                raise InterruptedError("the build is stopping") from None
-            if isinstance(error, CancelledError) or self._client.status != "running":
-                raise TokenmillError(
-                    f"Lost the Dask scheduler at {self._address}. Finished work is kept, so run the same command again."
-                ) from None
-            if isinstance(error, InterruptedError):
-                raise PassingFault("A worker of the cluster was stopping.") from None
-            raise
+        reply = self._wait(self._submit(node.Errand(self._terms, lane, cloudpickle.dumps((work, arguments)))))
         if isinstance(reply, str):
             raise TokenmillError(f"A worker that joined the cluster cannot take part. {reply}.")
         return result_of(reply)
@@ -108,15 +60,93 @@ class ClusterWorkers:
         """Nothing: which workers will get tasks is for the scheduler to say."""
 
     def close(self) -> None:
-        self._closed.set()
+        self._closed = True
         self._stack.close()
 
+    def _wait(self, request: Coroutine[Any, Any, Result]) -> Result:
+        if self._closed:
+            request.close()
+        else:
+            future = asyncio.run_coroutine_threadsafe(request, self._loop)
+            while not self._closed and self._client.status == "running":
+                if wait([future], 0.25).done and not self._closed and self._client.status == "running":
+                    return future.result()
+        if self._closed:
+            raise InterruptedError("the build is stopping")
+        raise TokenmillError(
+            f"Lost the Dask scheduler at {self._address}. Finished work is kept, so run the same command again."
+        )
+
+    async def _connect(self) -> Any:
+        try:
+            return await self._distributed.Client(
+                self._address, timeout=_SECONDS_TO_CONNECT, set_as_default=False, asynchronous=True
+            )
+        except (OSError, ValueError) as error:
+            raise TokenmillError(
+                f"Cannot reach a Dask scheduler at {self._address}: {str(error).rstrip('.')}. "
+                "Start it, or check --cluster."
+            ) from None
+
+    async def _refuse_unfit(self) -> None:
+        # The first question needs only the standard library, in case tokenmill is missing there.
+        answers = await self._client.run(metadata.version, "tokenmill", on_error="return")
+        ours = self._terms.versions["tokenmill"]
+        problems = {
+            worker: f"it has {f'tokenmill {answer}' if isinstance(answer, str) else 'no tokenmill'}. Install {ours}"
+            for worker, answer in answers.items()
+            if answer != ours and not isinstance(answer, OSError)  # A worker may be leaving just now.
+        }
+        if not problems:
+            answers = await self._client.run(node.unmet, self._terms, on_error="return")
+            problems = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
+        if problems:
+            worker, problem = min(problems.items())
+            raise TokenmillError(
+                f"{len(problems)} of the cluster's {len(answers)} workers cannot take part. {worker}: {problem}."
+            )
+
+    async def _count_threads(self) -> int:
+        return sum((await self._client.nthreads()).values())
+
+    async def _keep_counting(self) -> None:
+        while self._client.status == "running":
+            with suppress(OSError):  # A lost scheduler is reported by the tasks.
+                self.threads = await self._count_threads()
+            await asyncio.sleep(_SECONDS_BETWEEN_COUNTS)
+
+    async def _submit(self, errand: node.Errand) -> bytes | str:
+        key = f"tokenmill-{errand.lane}-{secrets.token_hex(16)}"
+        try:
+            # Compute waits for what the other lane brings, so that lane goes first.
+            return await self._client.submit(node.run_errand, errand, key=key, priority=int(errand.lane == "waiting"))
+        except self._distributed.KilledWorker:
+            raise PassingFault("Several of the cluster's workers died while they had this task.") from None
+        except ImportError as error:
+            raise TokenmillError(f"A worker that joined the cluster cannot take part: {error}.") from None
+        except (OSError, CancelledError) as error:
+            raise PassingFault(f"The cluster dropped a task: {error}.") from None
+
     def _disconnect(self) -> None:
-        if self._closed.is_set() and self._client.status == "running":
-            with suppress(Exception):  # A worker that misses this notices soon that the build is gone.
-                self._client.run(node.dismiss, self._client.id, on_error="ignore", callback_timeout=5)
-        with suppress(Exception):
-            self._client.close(timeout=5)
+        async def disconnect() -> None:
+            if self._closed and self._client.status == "running":
+                # A worker that misses this notices soon that the build is gone.
+                with suppress(Exception):
+                    await asyncio.wait_for(self._client.run(node.dismiss, self._client.id, on_error="ignore"), 5)
+            await self._client.close()
+
+        wait([asyncio.run_coroutine_threadsafe(disconnect(), self._loop)], 10)
+
+
+@contextmanager
+def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)  # It would complain of the requests that were abandoned.
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
 
 
 @contextmanager

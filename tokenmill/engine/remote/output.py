@@ -22,7 +22,7 @@ from tokenmill.engine.lock import Confirm, take_turn
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.output.commit import Journal
 from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import REPORT, RUN, Previous
+from tokenmill.engine.output.previous import RUN, Previous
 from tokenmill.engine.output.staging import staged_path
 from tokenmill.engine.remote.bucket import Bucket, BucketClaims
 
@@ -99,8 +99,7 @@ class RemoteOutput:
                 (self._folders.home / name).unlink(missing_ok=True)
             else:
                 write_atomically(self._folders.home / name, content)
-        for name in (RUN, REPORT):
-            (self._folders.home / name).unlink(missing_ok=True)
+        (self._folders.home / RUN).unlink(missing_ok=True)
         return RemotePrevious(self._folders, self.bucket)
 
     def commit(self, remote: RemoteJournal) -> None:
@@ -108,15 +107,13 @@ class RemoteOutput:
         self.bucket.write(_JOURNAL, seal(remote).encode())
         if not self._apply(remote):
             raise TokenmillError(f"Objects vanished from {self.bucket.url}/{STAGING}. Run the same command again.")
-        for name in (MANIFEST, RUN):
-            staged_path(self._folders, name).replace(self._folders.home / name)
+        staged_path(self._folders, MANIFEST).replace(self._folders.home / MANIFEST)
         shutil.rmtree(self._folders.staging, ignore_errors=True)
 
-    def upload_reports(self) -> None:
-        """These two are written after the commit, and by a run that commits nothing."""
-        for name in (RUN, REPORT):
-            with suppress(FileNotFoundError):
-                self.bucket.write(name, (self._folders.home / name).read_bytes())
+    def upload_run(self) -> None:
+        """A run that found nothing to commit has left its figures in the working folder."""
+        with suppress(FileNotFoundError):
+            self.bucket.write(RUN, (self._folders.home / RUN).read_bytes())
 
     def _apply(self, remote: RemoteJournal) -> bool:
         """Every step may be repeated. Returns whether the build is whole."""
@@ -154,6 +151,6 @@ def hold_remote(folders: Folders, *, wait: bool) -> Iterator[RemoteOutput]:
     try:
         output = RemoteOutput(folders, bucket, lease.confirm)
         yield output
-        output.upload_reports()
+        output.upload_run()
     finally:
         lease.release()
