@@ -24,7 +24,7 @@ class TokenizerOptions(Options):
     add_special_tokens: bool = True
     """Keep the ids that the tokenizer itself puts around a text, such as BOS, or CLS and SEP."""
     bos: bool | None = None
-    """Begin every document with BOS, or CLS, even if the tokenizer does not. On by default for nemo-tar."""
+    """Begin every document with BOS, or CLS, even if the tokenizer does not. On by default for `--pack batches`."""
     eos: bool = True
     """End every document in exactly one EOS, or SEP."""
     eos_token: str | None = None

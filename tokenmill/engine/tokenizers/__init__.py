@@ -46,4 +46,8 @@ def decode_pieces(folder: Path, ids: Array) -> list[str]:
     from tokenmill.engine.tokenizers.card import Card
     from tokenmill.engine.tokenizers.references import load_reference
 
-    return load_reference(folder, Card.read(folder), parse=True).pieces(ids.tolist())
+    card = Card.read(folder)
+    if card.remote_code:
+        # Looking at a build must not run the code that came with it.
+        return [f"<{token}>" for token in ids.tolist()]
+    return load_reference(folder, card, parse=True).pieces(ids.tolist())

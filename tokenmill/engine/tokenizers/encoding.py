@@ -15,7 +15,7 @@ from tokenmill.engine.tokenizers.guards.audit import Audit
 from tokenmill.engine.tokenizers.guards.routing import Router
 from tokenmill.engine.tokenizers.guards.scan import Scanner
 from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
-from tokenmill.engine.tokenizers.loaded import engine_in, kept, reference_in
+from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, kept, reference_in
 from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
 from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
 
@@ -66,7 +66,7 @@ class ShardEncoder:
             held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
             encoded = Encoded(encode_on_reference(self._reference, texts), held)
         else:
-            with self._banning():
+            with engine_lock, self._banning():
                 encoded, routed = self._router.encode(texts, lengths)
                 self._audit.observe(texts, lengths, encoded.ids)
             self.routed += routed

@@ -1,6 +1,7 @@
 """What a worker keeps loaded between shards. Two of each serve both sides of a pair, or both modes."""
 
 import functools
+import threading
 from pathlib import Path
 
 from tokenmill.engine.tokenizers.card import Card
@@ -9,6 +10,9 @@ from tokenmill.engine.tokenizers.references import Reference, load_reference
 
 # A folder is named for its content, so what was loaded from it never goes stale.
 kept = functools.lru_cache(2)
+
+# An engine's tables serve one thread at a time. Workers have only one, unless a cluster gives them more.
+engine_lock = threading.Lock()
 
 
 @kept

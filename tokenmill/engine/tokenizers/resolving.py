@@ -35,8 +35,6 @@ class _Side(NamedTuple):
 
 def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
     recipe = job.recipe
-    if recipe.tokenizer is None and recipe.format != "sentences" and not job.trained:
-        raise TokenmillError("Name a tokenizer with --tokenizer, such as openai-community/gpt2.")
     source = _Side(recipe.tokenizer, recipe.sentencepiece_legacy, recipe.bpe_dropout, recipe.right_to_left)
     sides = [source] * len(recipe.columns)
     if recipe.paired:
@@ -69,7 +67,7 @@ def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
         )
     prefix, suffix = (card.prefix, card.suffix) if recipe.add_special_tokens else ((), ())
     bos = roles.get("bos", roles.get("cls"))
-    if not prefix and (recipe.format == "nemo-tar" if recipe.bos is None else recipe.bos):
+    if not prefix and recipe.bos:
         if bos is None:
             raise TokenmillError(
                 f"The tokenizer {name} names no BOS or CLS to begin documents with. Add --no-bos"

@@ -40,6 +40,8 @@ _WORD_PATTERNS = {
     ]
 }
 
+# No reference takes a longer part, so there is no use in looking further.
+_FARTHEST = 8 << 20
 _CANDIDATES = {
     "blank": re.compile(rb"(?<![\x00- ])[ \t\r\n]"),
     "pattern": re.compile(rb"(?<![\x00- ])(?: (?![\x00- ])|\n|" + "。|，".encode() + b")"),
@@ -82,7 +84,7 @@ class Seams:
         parts, start = [], 0
         for position in near:
             if position > start:
-                if (at := self.find(text, position, len(text))) is None:
+                if (at := self.find(text, position, position + _FARTHEST)) is None:
                     break
                 parts.append(text[start:at])
                 start = at + self.skipped
@@ -104,7 +106,7 @@ def steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     """A normalizer or pre-tokenizer of a tokenizer.json, as a flat list."""
     if stage is None or stage["type"] != "Sequence":
         return [stage] if stage else []
-    return [step for inner in stage.get("normalizers", stage.get("pretokenizers")) for step in steps(inner)]
+    return [step for inner in stage.get("normalizers") or stage.get("pretokenizers", []) for step in steps(inner)]
 
 
 def is_local(step: dict[str, Any]) -> bool:
@@ -134,7 +136,13 @@ def seams_of_spec(spec: dict[str, Any]) -> Seams | None:
             return None
     if _splits_by_pattern(splitters):
         not_after |= {a for token in added for a, b in pairwise(token) if b in "\n。，"}
-        return None if others else Seams("pattern", frozenset({*not_after, *_UNICODE_SPACES}), frozenset(not_before))
+        not_after |= set(_UNICODE_SPACES)
+        cut_anywhere = not splitters[-1]["add_prefix_space"]
+        return (
+            None
+            if others
+            else Seams("pattern" if cut_anywhere else "kept", frozenset(not_after), frozenset(not_before))
+        )
 
     kind = _space_mark_kind(others, splitters)
     model = spec["model"]
@@ -165,8 +173,9 @@ def seams_of_sentencepiece(proto: Any) -> Seams | None:
         or SPACE_MARK not in pieces
     ):
         return None
-    if normalizer.name.endswith("_cf"):
-        joined |= {character.upper() for character in joined}
+    if normalizer.precompiled_charsmap and joined - {SPACE_MARK}:
+        # Pieces span words, and any number of characters may be normalized into them.
+        return None
     return Seams("dropped", frozenset(joined))
 
 
@@ -190,7 +199,7 @@ def _treats_words_alike(step: dict[str, Any]) -> bool:
 
 
 def _splits_by_pattern(splitters: list[dict[str, Any]]) -> bool:
-    if not splitters or splitters[-1]["type"] != "ByteLevel" or splitters[-1]["add_prefix_space"]:
+    if not splitters or splitters[-1]["type"] != "ByteLevel":
         return False
     patterns = [step for step in splitters[:-1] if step["type"] != "Digits"]
     return bool(patterns or splitters[-1]["use_regex"]) and all(

@@ -16,6 +16,8 @@ SHARE_OF_BYTES = 0.001
 TEXTS_A_BUILD = 1000
 _LONGEST_WHOLE = 16 << 10
 _WINDOW = 2 << 10
+# The reference is twice as fast once its tables are in the processor's cache.
+_CHECKED_AT_ONCE = 1 << 18
 
 
 class Mismatch(Exception):
@@ -31,12 +33,23 @@ class Audit:
         self._quota = max(1, math.ceil(TEXTS_A_BUILD * min(share, 1)))
         self._drawn: list[tuple[float, bytes, bytes]] = []
         """A heap of the texts with the highest lots so far, and their ids. It fills whatever the shard's size."""
+        self._waiting: list[tuple[bytes, bytes]] = []
+        self._waiting_size = 0
         self._owed = 0.0
         self.count = 0
 
     def observe(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
-        total = int(lengths.sum())
-        self._owed += total * SHARE_OF_BYTES
+        self._draw_texts(texts, lengths, ids)
+        self._draw_bytes(texts, lengths, ids)
+        if self._waiting_size > _CHECKED_AT_ONCE:
+            self._check_waiting()
+
+    def finish(self) -> None:
+        self._waiting += [(text, ids) for _, text, ids in self._drawn if text or ids]
+        self._drawn = []
+        self._check_waiting()
+
+    def _draw_texts(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
         lots = self._random.random(len(texts))
         winners = np.flatnonzero(lots > (self._drawn[0][0] if len(self._drawn) == self._quota else -1))
         for index in winners[np.argsort(-lots[winners])[: self._quota]].tolist():
@@ -51,23 +64,28 @@ class Audit:
             else:
                 heapq.heappush(self._drawn, (lots[index], texts[index], ids[index].tobytes()))
                 self._owed -= lengths[index]
+
+    def _draw_bytes(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
+        total = int(lengths.sum())
+        self._owed += total * SHARE_OF_BYTES
         while self._owed > 0 and total:
             positions = self._random.integers(total, size=math.ceil(self._owed * len(texts) / total))
-            chosen = np.unique(np.searchsorted(np.cumsum(lengths), positions, "right"))
-            for index in chosen[lengths[chosen] > _LONGEST_WHOLE].tolist():
-                self._check_long(texts[index], ids[index])
-            chosen = chosen[lengths[chosen] <= _LONGEST_WHOLE]
-            self._check([texts[index] for index in chosen.tolist()], [ids[index].tobytes() for index in chosen])
-            self._owed -= lengths[chosen].sum()
+            for index in sorted(set(np.searchsorted(np.cumsum(lengths), positions, "right").tolist())):
+                if lengths[index] > _LONGEST_WHOLE:
+                    self._check_long(texts[index], ids[index])
+                else:
+                    self._put_aside(texts[index], ids[index])
 
-    def finish(self) -> None:
-        drawn, self._drawn = [entry for entry in self._drawn if entry[1] or entry[2]], []
-        self._check([text for _, text, _ in drawn], [ids for _, _, ids in drawn])
+    def _put_aside(self, text: bytes, ids: Array) -> None:
+        self._waiting.append((text, ids.tobytes()))
+        self._waiting_size += len(text)
+        self._owed -= len(text)
 
-    def _check(self, texts: list[bytes], ids: list[bytes]) -> None:
-        expected = encode_on_reference(self._reference, texts)
-        self.count += len(texts)
-        if any(expected[index].tobytes() != found for index, found in enumerate(ids)):
+    def _check_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        expected = encode_on_reference(self._reference, [text for text, _ in waiting])
+        self.count += len(waiting)
+        if any(expected[index].tobytes() != ids for index, (_, ids) in enumerate(waiting)):
             raise Mismatch
 
     def _check_long(self, text: bytes, ids: Array) -> None:
@@ -80,8 +98,7 @@ class Audit:
         if seams is None or len(found) < len(near):
             # Nothing says which ids belong to a stretch, so it is encoded again by itself.
             stretch = text[middle : middle + 3 * _WINDOW].decode(errors="ignore").encode()
-            self._check([stretch], [self._encode(stretch).tobytes()])
-            self._owed -= len(stretch)
+            self._put_aside(stretch, self._encode(stretch))
             return
         windows = [text[: found[0]], text[found[1] + seams.skipped : found[2]], text[found[3] + seams.skipped :]]
         expected = self._reference.encode(windows)

@@ -1,6 +1,7 @@
 """Compares an engine with the reference on every character, on every added token, and on awkward text."""
 
 import random
+import unicodedata
 from collections.abc import Iterable
 from itertools import product
 
@@ -19,8 +20,11 @@ from tokenmill.engine.tokenizers.references import Reference
 FIRST_PAGES = (*range(0x08), 0x1E, 0x20, 0x21, 0x25)
 
 # A character at both edges, beside letters, digits, spaces and itself, and before a contraction, which shows
-# whether it is a letter. Then under an accent, which shows how it is normalized.
-_AROUND_A_CHARACTER = ("{0}a{0}'s {0}1{0}23 {0}{0} b {0} c.{0}\n{0}", "a{0}\u0323 {0}\u0323")
+# whether it is a letter. Then among accents that sort first and last, and decomposed, which shows its normal form.
+_AROUND_A_CHARACTER = (
+    "{0}a{0}'s {0}1{0}23 {0}{0} b {0} c.{0}the{0}'the\n{0}",
+    "a{0}\u0323 {0}\u0323 1\u0345{0}\u0334 {1}",
+)
 _AROUND_A_TOKEN = ("{0}", "a{0}b", "a {0} b", "a   {0}   b", "\n{0}\n\n{0}{0}'s", " {0}\t.", "é\xa0{0}\u2003é")
 _ALPHABET = (" ", "\n", "\r", "\t", "\v", "\f", "'", "s", "A", "1", ".", "-")
 _FRAGMENTS = (
@@ -47,16 +51,23 @@ def _failures(engine: Engine, reference: Reference, texts: list[bytes]) -> Array
 
 
 def _failing(engine: Engine, reference: Reference, strings: list[str], contexts: tuple[str, ...]) -> list[str]:
-    texts = [context.format(string).encode() for string in strings for context in contexts]
+    texts = [
+        context.format(string, unicodedata.normalize("NFD", string)).encode()
+        for string in strings
+        for context in contexts
+    ]
     return [strings[index] for index in np.unique(_failures(engine, reference, texts) // len(contexts))]
 
 
 def failing_characters(engine: Engine, reference: Reference, pages: Iterable[int]) -> list[int]:
     failed: list[str] = []
     for page in pages:
-        codes = range(page * PAGE, (page + 1) * PAGE)
-        characters = [chr(code) for code in codes if not 0xD800 <= code < 0xE000]
-        failed += _failing(engine, reference, characters, _AROUND_A_CHARACTER)
+        categories = {chr(code): unicodedata.category(chr(code)) for code in range(page * PAGE, (page + 1) * PAGE)}
+        # Libraries follow different editions of Unicode, and the newest characters differ in ways that one
+        # character alone cannot show.
+        failed += [character for character, category in categories.items() if category == "Cn"]
+        known = [character for character, category in categories.items() if category not in ("Cn", "Cs")]
+        failed += _failing(engine, reference, known, _AROUND_A_CHARACTER)
     return list(map(ord, failed))
 
 

@@ -11,7 +11,7 @@ from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 
-_PROBE_VERSION = 2
+_PROBE_VERSION = 3
 
 
 class Verdict(Struct, kw_only=True):
@@ -50,22 +50,24 @@ class Trial:
 
     def extend(self, pages: list[int], failed: list[int], *, parse: bool) -> None:
         """Keep the result for more pages. If two workers do so at once, one's pages are just probed again."""
-        verdict = self.verdict(parse=parse)
-        verdict.pages = sorted({*verdict.pages, *pages})
-        verdict.characters = sorted({*verdict.characters, *failed})
-        self._shelf.write(self._verdict_name(parse), verdict)
+        name = self._verdict_name(parse)
+        if verdict := self._shelf.read(name, Verdict):
+            verdict.pages = sorted({*verdict.pages, *pages})
+            verdict.characters = sorted({*verdict.characters, *failed})
+            self._shelf.write(name, verdict)
 
     def _verdict_name(self, parse: bool) -> str:
         return f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
 
     def _probe(self, parse: bool) -> Verdict:
         from tokenmill.engine.tokenizers.guards.probe import probe
-        from tokenmill.engine.tokenizers.loaded import engine_in, reference_in
+        from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, reference_in
 
         engine = engine_in(self._folder, parse, self._engine)
         if engine is None:
             return Verdict(refusal="does not run this kind of tokenizer")
-        return probe(engine, reference_in(self._folder, parse), Card.read(self._folder))
+        with engine_lock:
+            return probe(engine, reference_in(self._folder, parse), Card.read(self._folder))
 
     @property
     def banned(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.errors import PassingFault, TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
 
 _SAMPLE = "In 2024, 1234567 naïve cafés  didn't\tpay $3.50...\n\n  - ǅ ﬁ 中文 Привет 😀 x\r\n"
+_NETWORK_TROUBLE = re.compile(r"connect|timed out|\b(429|50[0234])\b", re.IGNORECASE)
 # These describe the machine or the call, not the tokenizer.
 _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "revision")
 
@@ -35,6 +37,8 @@ def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "
     cause = (child.stderr.strip().splitlines() or [f"exit status {child.returncode}"])[-1][:400]
     if "trust_remote_code" in child.stderr and not trust:
         raise TokenmillError(f"The tokenizer {name} runs its own code. If you trust it, add --trust-remote-code.")
+    if online and _NETWORK_TROUBLE.search(cause):
+        raise PassingFault(f"Fetching the tokenizer {name} failed: {cause}")
     raise TokenmillError(f"AutoTokenizer cannot load {name}: {cause} Check --tokenizer.")
 
 
@@ -62,6 +66,8 @@ def _save(name: str, folder: Path, trust: bool, commit: str) -> None:
         if _differs_from_its_file(spec, name, commit):
             notes = ("AutoTokenizer and this tokenizer's own tokenizer.json give different ids. These are "
                      "AutoTokenizer's; for the other, give that file as --tokenizer.",)  # fmt: skip
+    elif AutoTokenizer.from_pretrained(folder, trust_remote_code=trust).encode(_SAMPLE) != tokenizer.encode(_SAMPLE):
+        raise ValueError("it gives other ids once it has been saved.")
     roles = {role: getattr(tokenizer, f"{role}_token_id", None) for role in ROLES}
     Card(
         kind="backend" if is_backend else "slow",

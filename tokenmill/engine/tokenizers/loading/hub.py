@@ -19,14 +19,17 @@ _FILES = ("tokenizer_config.json", "config.json", "tokenizer.json")
 class Revision(Struct):
     commit: str
     asked_at: float
+    endpoint: str
+    """A hash, since an address may hold a password."""
     online: bool
 
 
 def revision_of(name: str, shelf: Shelf) -> Revision:
     """The newest revision, or the one already fetched if the Hub is out of reach."""
-    record = key_of(name, os.environ.get("HF_ENDPOINT")) + ".revision"
+    record = f"{key_of(name)}.revision"
+    endpoint = key_of(os.environ.get("HF_ENDPOINT"))
     known = shelf.read(record, Revision)
-    if known and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
+    if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
     import huggingface_hub as hub
@@ -40,7 +43,7 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
     except Exception as error:  # The HTTP client's errors share no base with the Hub's.
         status = getattr(getattr(error, "response", None), "status_code", None)
         if fetched:
-            revision = Revision(fetched, time.time(), online=False)
+            revision = Revision(fetched, time.time(), endpoint, online=False)
         elif status in (401, 403, 404):
             raise TokenmillError(
                 f"--tokenizer {name} is not a file or folder, and the Hub gives no such tokenizer (HTTP {status}). "
@@ -55,7 +58,7 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
                 "Run `tokenmill download` with the same arguments where there is a network, or give a folder."
             ) from None
     else:
-        revision = Revision(newest, time.time(), online=True)
+        revision = Revision(newest, time.time(), endpoint, online=True)
     shelf.write(record, revision)
     return revision
 

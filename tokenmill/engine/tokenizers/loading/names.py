@@ -60,6 +60,11 @@ def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) 
                 return _from_file(path / "tokenizer.model", recipe, shelf, legacy)
         found = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
         found = [file for file in found if file.suffix not in _NOT_TOKENIZER_FILES and file.is_file()]
+        if not any(file.name.endswith(("config.json", "tokenizer.json")) for file in found):
+            raise TokenmillError(
+                f"The folder {name} holds no tokenizer_config.json, config.json or tokenizer.json. "
+                "If the tokenizer is a single file, give that file as --tokenizer."
+            )
         key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
         return shelf.folder(key, lambda draft: save_auto_tokenizer(str(path.resolve()), draft, trust=trust))
     if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):

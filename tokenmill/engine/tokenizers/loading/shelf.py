@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from tokenmill.engine.files import checksum, key_of, seal, unseal, write_atomically
+from tokenmill.engine.lock import hold
 
 _VERSION = "v1"
-_LOCK_SECONDS = 60
 
 
 class Shelf:
@@ -46,15 +46,9 @@ class Shelf:
             with suppress(OSError):
                 write_atomically(place / name, data)
 
-    @contextmanager
-    def turn(self, name: str) -> Iterator[None]:
-        """Wait for whoever is making the same thing. Making it twice is only wasteful, so not for long."""
-        from filelock import FileLock
-
-        with ExitStack() as stack:
-            with suppress(OSError, NotImplementedError):
-                stack.enter_context(FileLock(self.home / f"{name}.lock", timeout=_LOCK_SECONDS))
-            yield
+    def turn(self, name: str) -> AbstractContextManager[object]:
+        """Wait for whoever is making the same thing, to spare the work of making it twice."""
+        return hold(self.home / f"{name}.lock", str(self.home), wait=True)
 
     def folder(self, key: str, make: Callable[[Path], None]) -> Path:
         """A sound folder, named for its content, with what `make` writes for this key."""

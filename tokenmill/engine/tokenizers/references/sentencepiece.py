@@ -73,7 +73,7 @@ class SentencePieceReference:
         return Ragged.from_lists(self._processor.encode(texts, num_threads=1) if texts else [])
 
     def _encode_parsing(self, text: str) -> list[int]:
-        ids = []
+        ids: list[int] = []
         for part in re.split(f"({'|'.join(self.parsed)})", text):
             ids += [self.parsed[part]] if part in self.parsed else self._processor.encode(part)
         return ids

@@ -7,7 +7,7 @@ are normalized without regard to their neighbours. Any other word is encoded by 
 from tokenmill.engine.tokenizers.engines import Engine
 from tokenmill.engine.tokenizers.references import Reference
 
-VERSION = "1"
+VERSION = "2"
 
 
 def load(reference: Reference) -> Engine | None:

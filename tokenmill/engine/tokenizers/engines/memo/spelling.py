@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.tokenizers.compiled import CODE_POINTS, code_point, loop, matches_at, trie_of, width
-from tokenmill.engine.tokenizers.engines.memo.table import placed
+from tokenmill.engine.tokenizers.engines.memo.table import CLINGING, placed
 
 BREAK = b"\xff"
 """In a spelling, stands for a space or for the edge of a part."""
@@ -18,7 +18,6 @@ BREAK = b"\xff"
 SPLIT, COLLAPSE, KEEP = range(3)
 
 _UNSEEN, _WANTED, _PLAIN, _FOLLOWER, _FOREIGN = range(5)
-_CLINGING = {0x0E33, 0x0EB3, 0x200C, 0x200D, 0xFF9E, 0xFF9F, *range(0x1F3FB, 0x1F400)}
 
 
 @loop
@@ -154,7 +153,7 @@ class Speller:
         character = chr(code)
         category = unicodedata.category(character)
         # A character that is unassigned here may be an accent to the reference.
-        if category == "Cn" or code in _CLINGING or 0xE0020 <= code < 0xE0080:
+        if category == "Cn" or code in CLINGING:
             return _FOREIGN
         # Hangul letters join into syllables, also when they come from the compatibility blocks.
         if "\u1100" <= unicodedata.normalize("NFKC", character)[0] <= "\u11ff":

@@ -1,13 +1,18 @@
 """A bounded table of the words seen so far, and their ids."""
 
+import functools
+import unicodedata
+
 import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.compiled import (
     BLOCK,
+    CODE_POINTS,
     END,
     byte_ranges,
     bytes_among,
+    code_point,
     inlined,
     load_eight,
     loop,
@@ -29,10 +34,23 @@ _MOST_COLLISIONS = 64
 _INLINE = 7
 _AHEAD = 64
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
+_FIRST_CLINGING_BYTE = 0xCC
+CLINGING = {0x0E33, 0x0EB3, 0x200C, 0x200D, 0xFF9E, 0xFF9F, *range(0x1F3FB, 0x1F400), *range(0xE0020, 0xE0080)}
+"""Besides marks, the characters that form one cluster with whatever is before them, even a space."""
+
+
+@functools.cache
+def clinging() -> Array:
+    table = np.zeros(CODE_POINTS, np.bool_)
+    marks = (code for code in range(0x300, 0x3100) if unicodedata.category(chr(code))[0] == "M")
+    table[[*marks, *CLINGING]] = True
+    return table
 
 
 @loop
-def _cut(data: Array, marks: Array, after: Array, before: Array, skipped: int, words: Array, offsets: Array) -> None:
+def _cut(
+    data: Array, marks: Array, after: Array, before: Array, clings: Array, skipped: int, words: Array, offsets: Array
+) -> None:
     """Write the (start, end) of each word in `padded` texts, and the number of words before each text."""
     found = text = start = 0
     for block in range(0, len(data) - BLOCK, BLOCK):
@@ -42,7 +60,8 @@ def _cut(data: Array, marks: Array, after: Array, before: Array, skipped: int, w
             bits &= bits - 1
             last = data[at] == END
             # Before the first text, index -1 finds padding that allows no cut.
-            if last or after[data[at - 1]] & before[data[at + 1]]:
+            allowed = after[data[at - 1]] & before[data[at + 1]]
+            if last or (allowed and not (data[at + 1] >= _FIRST_CLINGING_BYTE and clings[code_point(data, at + 1)])):
                 words[found, 0], words[found, 1] = start, at
                 found += at > start
                 start = at + (1 if last else skipped)
@@ -181,7 +200,7 @@ class WordTable:
             # Reused, since fresh pages cost as much as the work.
             self._scratch = np.empty(4 * len(data), np.int32)
         words, offsets = self._scratch[len(data) : 3 * len(data)].reshape(-1, 2), np.zeros(count + 1, np.int64)
-        _cut(data, self._marks, self._after, self._before, self._skipped, words, offsets)
+        _cut(data, self._marks, self._after, self._before, clinging(), self._skipped, words, offsets)
         numbers = self._scratch[: offsets[-1]]
         fresh = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
         return Ragged(numbers, offsets), words[:fresh].astype(np.int64)
