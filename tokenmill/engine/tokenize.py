@@ -83,8 +83,7 @@ class ShardTokenizer:
     def __init__(self, job: Job, key: str, size: int, share: float, entry: store.EntryWriter) -> None:
         self.job, self.entry = job, entry
         self.encoders = [
-            open_encoder(job, each, seed=key, size=size, share=share, parse=job.recipe.parses_controls)
-            for each in job.tokenizers
+            open_encoder(job, each, seed=key, share=share, parse=job.recipe.parses_controls) for each in job.tokenizers
         ]
         self.stored = Stored(key=key, counts={}, size=size)
         self.counts: Counter[str] = Counter()
