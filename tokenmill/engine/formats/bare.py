@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged
 from tokenmill.engine.formats.base import BULK, Format, Part
-from tokenmill.engine.formats.reading import Reader, StoredRows
+from tokenmill.engine.formats.reading import StoredRows, TokenStream
 from tokenmill.engine.packing.rows import Rows
 
 
@@ -25,10 +25,10 @@ class Bare(Format):
             part.write(BULK, rows.tokens(self.dtype))
 
     def details(self) -> dict[str, Any]:
-        return {"dtype": self.dtype.name}
+        return super().details() | {"dtype": self.dtype.name}
 
 
-class BareReader(Reader):
+class BareReader(TokenStream):
     def _open(self) -> None:
         data, dtype = self.map(self.path), np.dtype(self.details["dtype"])
         self.expect(len(data) == self.counts.get("tokens", 0) * dtype.itemsize, self.path, "its size is wrong")

@@ -107,7 +107,7 @@ class Format(ABC):
 
     def details(self) -> dict[str, Any]:
         """What a reader must know besides the recipe, for the manifest."""
-        return {}
+        return {"paired": self.recipe.paired}
 
     def refuse_ids_from(self, limit: int, remedy: str) -> None:
         if self.job.highest_id >= limit:

@@ -9,13 +9,11 @@ import pyarrow as pa
 
 from tokenmill.engine.arrays import Array, Ragged, offsets_of, ranges
 from tokenmill.engine.formats.base import Format
-from tokenmill.engine.formats.reading import Reader, StoredRows, damaged
+from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, damaged
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.windows import OpenWindow
 from tokenmill.engine.packing.rows import Kind, Rows
 
-IGNORED = -100
-"""The label that PyTorch's losses pass over."""
 _NARROW = ("attention_mask", "special_tokens_mask", "token_type_ids")
 
 
@@ -42,7 +40,7 @@ class Table(Format):
         return pa.schema({name: pa.list_(pa.from_numpy_dtype(dtype)) for name, dtype in self.types.items()})
 
     def details(self) -> dict[str, Any]:
-        return {"columns": list(self.types), "paired": self.recipe.paired}
+        return super().details() | {"columns": list(self.types)}
 
     def record_batches(self, pieces: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
         window = frames = None

@@ -11,7 +11,7 @@ import numpy as np
 from tokenmill.engine.arrays import Ragged, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave
-from tokenmill.engine.formats.reading import Reader, StoredRows
+from tokenmill.engine.formats.reading import Reader, StoredRows, TokenStream
 from tokenmill.engine.job import Job
 from tokenmill.engine.packing.rows import Rows
 
@@ -82,7 +82,7 @@ class Megatron(Format):
         return path.with_suffix("") / "cache"
 
     def details(self) -> dict[str, Any]:
-        return {"dtype": self.dtype.name}
+        return super().details() | {"dtype": self.dtype.name}
 
 
 def _tokens_section(column: int) -> str:
@@ -111,28 +111,29 @@ class _Field:
         reader.expect((self._borders[0], self._borders[-1]) == (0, count), self._path, "its documents are wrong")
         data = reader.map(data_path)
         reader.expect(len(data) == reader.counts.get(f"size{column}", 0), data_path, "its size is wrong")
-        self._tokens = data.view(dtype)
+        self.tokens = data.view(dtype)
 
     def read(self, start: int, stop: int) -> tuple[Ragged, Ragged]:
         """These documents' ids, and the lengths of their sequences."""
-        borders, width = self._borders[start : stop + 1], self._tokens.itemsize
+        borders, width = self._borders[start : stop + 1], self.tokens.itemsize
         ordered = (np.diff(borders, prepend=0, append=len(self._lengths)) >= 0).all()
         self._reader.expect(ordered, self._path, "its documents are out of order")
         lengths = self._lengths[borders[0] : borders[-1]]
         offsets = self._offsets[borders[0] : borders[-1] + 1]
         if borders[-1] == len(self._lengths):
-            offsets = np.append(offsets, self._tokens.nbytes)
+            offsets = np.append(offsets, self.tokens.nbytes)
         agree = (lengths >= 0).all() and np.array_equal(np.diff(offsets), lengths.astype(np.int64) * width)
-        inside = offsets[0] >= 0 and offsets[-1] <= self._tokens.nbytes
+        inside = offsets[0] >= 0 and offsets[-1] <= self.tokens.nbytes
         self._reader.expect(agree and inside, self._path, "its lengths and offsets disagree")
         sequences = Ragged(lengths, borders - borders[0])
-        ids = self._tokens[offsets[0] // width : offsets[-1] // width]
+        ids = self.tokens[offsets[0] // width : offsets[-1] // width]
         return Ragged(ids, offsets_of(lengths)[sequences.offsets]), sequences
 
 
-class MegatronReader(Reader):
+class MegatronReader(TokenStream):
     def _open(self) -> None:
         self._fields = [_Field(self, column) for column in range(len(self.paths) // 2)]
+        self.tokens = self._fields[0].tokens
 
     def _read(self, start: int, stop: int) -> StoredRows:
         ids, sequences = zip(*(field.read(start, stop) for field in self._fields), strict=True)

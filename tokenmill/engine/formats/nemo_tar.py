@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -113,9 +112,6 @@ class NemoTar(Format):
         files = list(dict.fromkeys(str(path.with_name(self._metadata_name)) for path in next(iter(paths.values()))))
         metadata = files[0] if len(files) == 1 else f"[{','.join(files)}]"
         return shlex.join(["model.train_ds.use_tarred_dataset=true", f"model.train_ds.metadata_file={metadata}"])
-
-    def details(self) -> dict[str, Any]:
-        return {"paired": self.recipe.paired}
 
 
 def _tar_header(name: bytes, size: int) -> bytes:

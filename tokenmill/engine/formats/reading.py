@@ -16,6 +16,8 @@ from tokenmill.engine.formats import module_of
 from tokenmill.engine.formats.ragged import interleave, rows_of
 from tokenmill.engine.output.trace import Trace
 
+IGNORED = -100
+"""The label that PyTorch's losses pass over."""
 _TOKENS_AT_A_TIME = 1 << 21
 _MOST_ROWS_AT_A_TIME = 1 << 16
 
@@ -139,6 +141,12 @@ class Reader(ABC):
     def expect(self, condition: Any, path: Path, problem: str) -> None:
         if not condition:
             raise damaged(path, problem)
+
+
+class TokenStream(Reader):
+    """For files of bare ids, which trainers cut into rows themselves."""
+
+    tokens: Array
 
 
 class BlockReader(Reader):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged, kernel, offsets_of
+from tokenmill.engine.documents import scramble
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.windows import OpenWindow
 from tokenmill.engine.packing import chunk, conversations
@@ -27,7 +28,9 @@ def _arrange(sizes: Array, capacity: int) -> tuple[Array, Array]:
 
     A row stands where its longest piece stood, so a trainer does not meet the rows sorted by length.
     """
-    openers = _fit(sizes, np.argsort(-sizes, kind="stable"), capacity)
+    # Among equals, early pieces would open the rows and late ones fill them, so ties go by a fixed shuffle.
+    ties = (scramble(np.arange(len(sizes), dtype=np.uint64)) >> np.uint64(32)).astype(np.int64)
+    openers = _fit(sizes, np.argsort(ties - (sizes << 32), kind="stable"), capacity)
     counts = np.bincount(openers)
     return np.argsort(openers, kind="stable"), offsets_of(counts[counts > 0])
 

@@ -1,0 +1,147 @@
+"""A split's rows as examples, under the names that transformers' models take."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.engine.arrays import Array, offsets_of, ranges
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.files import stamp
+from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, TokenStream, open_files
+from tokenmill.engine.output.manifest import read_manifest
+
+Example = dict[str, Array]
+# Each holds a few file descriptors, of which a process commonly has 1,024.
+_MOST_OPEN_READERS = 128
+
+
+class TokenDataset:
+    """A map-style data set, as `torch.utils.data.DataLoader` and transformers' `Trainer` take it.
+
+    With `seq_len`, the documents of a megatron, nanogpt or datatrove build are read end to end in rows of that length.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], split: str = "train", *, seq_len: int | None = None) -> None:
+        self.folder, self.seq_len = Path(folder).expanduser().resolve(), seq_len
+        self.manifest = read_manifest(self.folder)
+        self._details, self._recipe = self.manifest["format"], self.manifest["recipe"]
+        if split not in self.manifest["splits"]:
+            raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest['splits'])}.")
+        if self._details["name"] == "sentences":
+            raise TokenmillError(f"{self.folder} holds text, not ids. Build it with a tokenizer and another --format.")
+        self.parts = [part for part in self.manifest["splits"][split]["parts"] if part["counts"].get("rows")]
+        self._stamps = [self._stamps_of(part) for part in self.parts]
+        self._starts = offsets_of([part["counts"]["rows" if seq_len is None else "tokens"] for part in self.parts])
+        self._readers: dict[int, Reader] = {}
+        if seq_len is not None:
+            self._check_length(seq_len)
+
+    def _check_length(self, seq_len: int) -> None:
+        if seq_len < 1:
+            raise TokenmillError(f"seq_len must be at least 1, not {seq_len}.")
+        if seq_len == self._recipe["seq_len"] and not isinstance(self._reader(0), TokenStream):
+            self.seq_len, self._starts = None, offsets_of([part["counts"]["rows"] for part in self.parts])
+        elif not isinstance(self._reader(0), TokenStream) or len(self.manifest["tokenizers"]) > 1:
+            raise TokenmillError(
+                f"seq_len cuts one field of a megatron, nanogpt or datatrove build, which {self.folder} is not. "
+                "Leave it out, or build again with --seq-len."
+            )
+
+    def __len__(self) -> int:
+        return -(-int(self._starts[-1]) // (self.seq_len or 1))
+
+    def __getitem__(self, index: int) -> Example:
+        index = range(len(self))[operator.index(index)]
+        example = self._stretch(index * self.seq_len, self.seq_len) if self.seq_len else self._row(index)
+        return {name: values.astype(np.int64) for name, values in example.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}}
+
+    @property
+    def fillers(self) -> dict[str, int]:
+        """What pads each column, where that is not 0."""
+        return {"input_ids": self.manifest["tokenizers"][0]["pad"] or 0, "labels": IGNORED}
+
+    def _stamps_of(self, part: Mapping[str, Any]) -> list[str | None]:
+        return [stamp(self.folder / path) for path in part["files"]]
+
+    def _reader(self, number: int) -> Reader:
+        reader = self._readers.pop(number, None)
+        if reader is None:
+            part = self.parts[number]
+            rebuilt = self._stamps_of(part) != self._stamps[number]
+            if rebuilt and read_manifest(self.folder)["files"] != self.manifest["files"]:
+                raise TokenmillError(f"{self.folder} was built again while it was being read. Open it anew.")
+            reader = open_files(self.folder, self.manifest, part)
+        if len(self._readers) >= _MOST_OPEN_READERS:
+            del self._readers[next(iter(self._readers))]
+        self._readers[number] = reader
+        return reader
+
+    def _locate(self, position: int) -> tuple[Reader, int]:
+        number = int(np.searchsorted(self._starts, position, side="right")) - 1
+        return self._reader(number), position - int(self._starts[number])
+
+    def _stretch(self, start: int, length: int) -> Example:
+        ids = np.full(length, self.fillers["input_ids"])
+        filled, count = 0, min(length, self._starts[-1] - start)
+        while filled < count:
+            reader, offset = self._locate(start + filled)
+            assert isinstance(reader, TokenStream)
+            piece = reader.tokens[offset : offset + count - filled]
+            ids[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        real = np.arange(length) < count
+        return {"input_ids": ids, "attention_mask": real, "labels": np.where(real, ids, IGNORED)}
+
+    def _row(self, index: int) -> Example:
+        reader, offset = self._locate(index)
+        row = reader.read(offset, offset + 1)
+        ids = row.ids.values.astype(np.int64)
+        real = np.ones(len(ids), bool) if row.real is None else row.real
+        if row.segments is not None and self._details["packing"] == "bert":
+            return {"input_ids": ids, "attention_mask": real, "token_type_ids": row.segments}
+        if row.segments is not None and self._details.get("paired"):
+            source = ids[real & (row.segments == 0)]
+            return {
+                "input_ids": source,
+                "attention_mask": np.ones_like(source),
+                "labels": ids[real & (row.segments == 1)],
+            }
+        labels = np.where(real if row.learned is None else row.learned, ids, IGNORED)
+        if self._details["packing"] == "best-fit" and row.sequences is not None:
+            return _packed(row, labels)
+        return {"input_ids": ids, "attention_mask": real, "labels": labels}
+
+
+def _packed(row: StoredRows, labels: Array) -> Example:
+    """Models keep documents apart where positions start again, but only when they get no attention mask."""
+    assert row.sequences is not None
+    lengths = np.append(row.sequences.values, len(labels) - row.sequences.values.sum())
+    positions = ranges(np.zeros_like(lengths), lengths)
+    return {"input_ids": row.ids.values, "position_ids": positions, "labels": np.where(positions, labels, IGNORED)}
+
+
+def stack(examples: Sequence[Mapping[str, Array]], fillers: Mapping[str, int]) -> Example:
+    """A batch, in which each column is padded to its longest row."""
+    batch = {}
+    for name in examples[0]:
+        rows = [example[name] for example in examples]
+        table = batch[name] = np.full((len(rows), max(map(len, rows))), fillers.get(name, 0), np.int64)
+        for target, row in zip(table, rows, strict=True):
+            target[: len(row)] = row
+            if name == "position_ids":
+                target[len(row) :] = np.arange(len(target) - len(row))
+    return batch
+
+
+def check_ranks(rows: int, rank: int, world_size: int) -> None:
+    if not 0 <= rank < world_size:
+        raise TokenmillError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
+    if rows < world_size:
+        raise TokenmillError(f"{rows:,} rows are too few for {world_size:,} ranks.")
