@@ -68,7 +68,7 @@ def job_for(tokenizer, out=SCRATCH / "out", **options):
 
 def encoder_for(name, *, column=0, share=0.001, seed="shard", **options):
     job = job_for(name, **options)
-    return open_encoder(job, resolve(job)[column], seed=seed, size=1, share=share)
+    return open_encoder(job, resolve(job)[column], seed=seed, share=share)
 
 
 def ids_of(encoder, texts):

@@ -61,7 +61,7 @@ def test_merges_cannot_build_a_special_token(tmp_path):
 
 def test_rendered_conversations_stay_on_the_engine():
     job = job_for(HUB["smollm2"])
-    encoder = open_encoder(job, resolve(job)[0], seed="", size=1, share=1, parse=True)
+    encoder = open_encoder(job, resolve(job)[0], seed="", share=1, parse=True)
     text = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\nHi.<|im_end|>\n"
     assert encoder.encode([text.encode()]).ids[0].tolist() == auto_tokenizer(HUB["smollm2"]).encode(text)
     assert encoder.routed == 0

@@ -63,14 +63,14 @@ def test_the_audit_catches_one_wrong_document_in_a_hundred(plant, shards, tmp_pa
 
     def run():
         for shard in range(shards):
-            encoder = open_encoder(job, first, seed=str(shard), size=1, share=1 / shards)
+            encoder = open_encoder(job, first, seed=str(shard), share=1 / shards)
             ids_of(encoder, texts[shard::shards])
             encoder.finish()
 
     with pytest.raises(StartOver):
         run()
     with pytest.raises(StartOver):
-        open_encoder(job, first, seed="a shard that had not begun", size=1, share=1)
+        open_encoder(job, first, seed="a shard that had not begun", share=1)
     for out in (plant["out"], tmp_path / "another"):
         (second,) = resolve(job_for(styled_tokenizer("llama3"), out=out))
         assert second.engine == "gigatoken"

@@ -28,7 +28,7 @@ recipe = Recipe(sources="unused", tokenizer=sys.argv[1], out=sys.argv[2])
 job = Job(recipe, Folders.of(recipe))
 (tokenizer,) = resolve(job)
 print(sorted({"numba", "tokenizers", "huggingface_hub"} & sys.modules.keys()))
-print(open_encoder(job, tokenizer, seed="", size=1, share=1).encode([b"Hello"]).ids.values.tolist())
+print(open_encoder(job, tokenizer, seed="", share=1).encode([b"Hello"]).ids.values.tolist())
 print(sorted({"torch", "transformers"} & sys.modules.keys()))
 """
 

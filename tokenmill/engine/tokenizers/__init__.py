@@ -28,9 +28,9 @@ def warm(tokenizer: Tokenizer, *, parse: bool = False) -> None:
 
 
 def open_encoder(
-    job: Job, tokenizer: Tokenizer, *, seed: str, size: int, share: float, parse: bool | None = None
+    job: Job, tokenizer: Tokenizer, *, seed: str, share: float, parse: bool | None = None, size: int = 0
 ) -> Encoder:
-    """An encoder for a shard of about `size` bytes, which is at most `share` of the build's input.
+    """An encoder for a shard that is at most `share` of the build's input.
 
     `parse` overrides the recipe's --special-tokens.
     """

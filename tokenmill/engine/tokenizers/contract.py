@@ -44,7 +44,7 @@ class Tokenizer(Struct, kw_only=True):
     @property
     def identity(self) -> object:
         """All that decides the bare ids of a text, for the store's key."""
-        return self.fingerprint, self.engine, self.dropout, self.dropout_seed, self.right_to_left
+        return self.fingerprint, self.engine, float(self.dropout), self.dropout_seed, self.right_to_left
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Scanner:
         """Enter the probe's result for these pages. The first page must be among the first entered."""
         self._states.reshape(-1, PAGE)[list(pages)] = _PROVEN
         self._states[failed] = _FAILED
-        self._watched |= {code for code in failed if code < 0x80}
+        self._watched |= {chr(code).encode()[0] for code in failed}
         self._marks = byte_ranges(self._watched)
 
     def scan(self, texts: list[bytes], lengths: Array) -> Findings:

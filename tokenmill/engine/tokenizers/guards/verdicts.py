@@ -11,7 +11,7 @@ from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 
-_PROBE_VERSION = 3
+_PROBE_VERSION = 4
 
 
 class Verdict(Struct, kw_only=True):
