@@ -8,9 +8,10 @@ from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, on_a_schedule
+from tokenmill.runtime.runner import ShardRunner
 
 
-@flow(name="tokenmill-scheduled-build", persist_result=False)
+@flow(name="tokenmill-scheduled-build", persist_result=False, task_runner=ShardRunner())
 def scheduled_flow(recipe_file: str) -> Manifest:
     """Bring the output of a recipe file up to date.
 

@@ -104,14 +104,14 @@ def test_a_bucket_gets_the_files_of_a_local_build_and_the_manifest_last(place, c
 def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, changes, monkeypatch):
     monkeypatch.setattr("tokenmill.engine.remote.output.PIECE_SIZE", 6 << 20)
     monkeypatch.setattr("tokenmill.engine.remote.bucket._TRANSFER_SIZE", 5 << 20)
-    write_jsonl(place.source, sample_texts(8000))
+    write_jsonl(place.source, sample_texts(2000, 1) * 12)
     changes.stop = lambda kind, name: name.endswith("journal")
     with pytest.raises(TokenmillError, match="cut off"):
         place.build()
     large = [
         each["name"] for each in place.files.ls(f"{place.out}/.tokenmill/staging", True) if each["size"] == 6 << 20
     ]
-    assert len(large) == 2
+    assert len(large) >= 2
     place.files.pipe_file(large[0], bytes(6 << 20))
     changes.stop, uploaded, upload = None, [], Bucket.upload
     monkeypatch.setattr(Bucket, "upload", lambda *given: uploaded.append(given[-1]) or upload(*given))

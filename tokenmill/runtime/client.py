@@ -6,25 +6,23 @@ import os
 import queue
 import secrets
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import httpx
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import SyncClientContext
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
-from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokenmill import __version__
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.runtime import runs
 from tokenmill.runtime.keeper import Keeper
+from tokenmill.runtime.runner import ShardRunner, senders
 from tokenmill.runtime.server import Shared, in_a_run
 
 Result = TypeVar("Result")
@@ -41,7 +39,7 @@ class Connection:
 
     def run(self, flow: Flow[..., Result], *arguments: Any) -> Result:
         # The flow run's id is known only once it exists, so its version is what tells it from others.
-        flow, runner = copy.copy(flow), _CountingRunner()
+        flow, runner = copy.copy(flow), ShardRunner()
         flow.version, flow.task_runner = f"{__version__}+{secrets.token_hex(6)}", runner  # type: ignore[assignment]
         ours = {"flow_version": {"any_": [flow.version]}}
         with runs.watched(self.keeper, self.server, ours):
@@ -58,23 +56,6 @@ class Connection:
             runs.wait_until_recorded(self.client, ours, runner.started)
             runs.close_runs(self.client, ours)
         raise failure
-
-
-class _CountingRunner(ThreadPoolTaskRunner[Any]):
-    started = 0
-
-    def duplicate(self) -> Self:
-        return self
-
-    def submit(self, *arguments: Any, **options: Any) -> Any:
-        future = super().submit(*arguments, **options)
-        self.started += 1
-        future.wrapped_future.add_done_callback(self._uncount_if_cancelled)
-        return future
-
-    def _uncount_if_cancelled(self, future: Future[Any]) -> None:
-        if future.cancelled():
-            self.started -= 1
 
 
 @contextmanager
@@ -192,8 +173,7 @@ def _own_senders() -> Iterator[None]:
 
 def flush_senders() -> None:
     """Send the events and logs that are queued. Prefect starts new senders when it needs them."""
-    senders = [each for each in list(EventsWorker._instances.values()) if isinstance(each, EventsWorker | APILogWorker)]
-    for sender, stopped in [(sender, sender._drain()) for sender in senders]:
+    for sender, stopped in [(sender, sender._drain()) for sender in senders()]:
         queued = sender._queue.qsize()
         while not wait([stopped], timeout=4).done:
             before, queued = queued, sender._queue.qsize()

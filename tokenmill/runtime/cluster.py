@@ -153,12 +153,12 @@ def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
 def _quiet() -> Iterator[None]:
     """Dask logs tracebacks for faults that we report in a line, or recover from."""
     logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logger.handlers, logger.propagate = before
 
 
 def _shared_folders(job: Job) -> list[Path]:

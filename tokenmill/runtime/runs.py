@@ -45,7 +45,8 @@ class Note(Struct):
 
 def host_folder() -> Path:
     folder = get_current_settings().home / "tokenmill" / socket.gethostname()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # With the user's own server, a build can do without it.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
@@ -58,13 +59,15 @@ def watched(keeper: Keeper, server: str, runs: Filter) -> Iterator[None]:
     """Should this process die inside the block, the runs are closed."""
     note = host_folder() / "runs" / secrets.token_hex(8)
     keeper.entrust(str(note), get_current_settings().to_environment_variables(exclude_unset=True))
-    write_atomically(note, msgspec.json.encode(Note(Owner.of(os.getpid()), server, runs)))
+    with suppress(OSError):
+        write_atomically(note, msgspec.json.encode(Note(Owner.of(os.getpid()), server, runs)))
     try:
         yield
     except httpx.HTTPError:
         keeper.entrust(str(note), None)  # The server is lost, so the note stays for the next build.
         raise
-    note.unlink(missing_ok=True)
+    with suppress(OSError):
+        note.unlink()
 
 
 def wait_until_recorded(client: SyncPrefectClient, runs: Filter, count: int) -> bool:

@@ -25,6 +25,7 @@ _ENVIRONMENT = {
     # There is a worker for every core, so libraries must not start threads of their own.
     **dict.fromkeys(["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"),
     "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     # Fresh pages are costly, so malloc should keep a batch's buffers for the next batch.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
