@@ -2,8 +2,9 @@
 
 import os
 import secrets
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +13,8 @@ import xxhash
 
 # Small enough to stay in the processor's cache between reading and hashing.
 READ_SIZE = 1 << 20
+
+_let_go_lately: deque[tuple[Path, int, int]] = deque(maxlen=8)
 
 
 def new_checksum() -> xxhash.xxh3_128:
@@ -61,6 +64,19 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def let_go(path: Path, offset: int, size: int) -> None:
+    """Start the disk on bytes that the build is done with, and free their pages for the next ones.
+
+    Streaming through a few pages costs a fraction of filling fresh ones, and leaves the final sync little to do.
+    Only pages that have reached the disk are freed, so each call comes back to the last few stretches.
+    """
+    if size and hasattr(os, "posix_fadvise"):
+        _let_go_lately.append((path, offset, size))
+        for earlier, start, length in list(_let_go_lately):
+            with suppress(OSError), earlier.open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Turn one shard into one entry of the store."""
 
+import zlib
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -64,13 +66,13 @@ def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
     return msgspec.structs.replace(stored, reused=reused, stamps=job.folders.stamps(entry_file.path))
 
 
-def rejects_in(entry: store.Entry) -> list[Reject]:
-    return msgspec.msgpack.decode(entry.attachment, type=list[Reject])
+def rejects_in(entry: store.Entry) -> Iterator[Reject]:
+    for batch in msgspec.msgpack.decode(entry.attachment, type=list[bytes]):
+        yield from msgspec.msgpack.decode(zlib.decompress(batch), type=list[Reject])
 
 
-def refuse_unless_skipping(job: Job, shard: Shard, rejects: list[Reject]) -> None:
-    if rejects and job.recipe.on_bad_record == "fail":
-        first = rejects[0]
+def refuse_unless_skipping(job: Job, shard: Shard, rejects: Iterable[Reject]) -> None:
+    if job.recipe.on_bad_record == "fail" and (first := next(iter(rejects), None)):
         raise TokenmillError(
             f"{sources.locate(shard, first.file, first.line)}: {first.problem.rstrip('.')}.\n"
             "Fix that record, or pass --on-bad-record skip to list bad records in rejects.jsonl and go on."
@@ -87,7 +89,8 @@ class ShardTokenizer:
         ]
         self.stored = Stored(key=key, counts={}, size=size)
         self.counts: Counter[str] = Counter()
-        self.rejects: list[Reject] = []
+        self._rejects: list[bytes] = []
+        """Batch by batch and compressed, since every record of a shard may be bad."""
 
     def finish(self) -> Stored:
         for encoder in self.encoders:
@@ -95,8 +98,7 @@ class ShardTokenizer:
             self.stored.audited += encoder.audited
             self.stored.routed += encoder.routed
         self.stored.counts = {name: int(count) for name, count in self.counts.items() if count}
-        self.stored.last_rejected_file = self.rejects[-1].file if self.rejects else None
-        self.entry.details, self.entry.attachment = self.stored, msgspec.msgpack.encode(self.rejects)
+        self.entry.details, self.entry.attachment = self.stored, msgspec.msgpack.encode(self._rejects)
         return self.stored
 
     def add(self, shard: Shard, records: Records) -> None:
@@ -139,7 +141,9 @@ class ShardTokenizer:
         ]
         rejects = sorted(records.rejects + found, key=lambda reject: (reject.file, reject.line))
         refuse_unless_skipping(self.job, shard, rejects)
-        self.rejects += rejects
+        if rejects:
+            self._rejects.append(zlib.compress(msgspec.msgpack.encode(rejects), 1))
+            self.stored.last_rejected_file = rejects[-1].file
         self.counts["documents.dropped.bad_record"] += len(rejects)
 
     def _keep(self, values: list[list[Any]], columns: list[Units], bad: list[int]) -> Array:

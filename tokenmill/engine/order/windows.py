@@ -11,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
+from tokenmill.engine import store
 from tokenmill.engine.arrays import Array, offsets_of
 from tokenmill.engine.documents import Documents
+from tokenmill.engine.files import let_go
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.runs import OpenRun, Run, Stream
 from tokenmill.engine.order.woven import open_entry
@@ -133,4 +135,7 @@ class OpenWindow:
             if count := int(lengths.sum()):
                 getattr(open_entry(self.job, key), method)(out[position : position + count], starts, lengths)
                 position += count
+                # Scattered documents share their pages with those of other windows.
+                if method == "read_tokens" and starts[-1] + lengths[-1] - starts[0] == count:
+                    let_go(store.path_of(self.job, key), int(starts[0]) * out.itemsize, count * out.itemsize)
         return out
