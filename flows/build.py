@@ -8,6 +8,7 @@ from tokenmill.engine import cache
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe import Recipe
+from tokenmill.runtime.runner import ShardRunner
 from tokenmill.tasks.conductor import Conductor, conduct
 from tokenmill.tasks.download import list_sources
 from tokenmill.tasks.merge import keep, merge
@@ -22,7 +23,7 @@ from tokenmill.tasks.train import train
 from tokenmill.tasks.write import write
 
 
-@flow(name="tokenmill-build", persist_result=False)
+@flow(name="tokenmill-build", persist_result=False, task_runner=ShardRunner())
 def build_flow(recipe: Recipe) -> Manifest:
     """Turn raw text into training-ready token data."""
     with conduct(recipe) as conductor:
