@@ -122,7 +122,7 @@ class Chat:
         self.job = with_template(replace(job, tokenizers=tokenizers.resolve(job)))
 
     def units(self, records):
-        encoder = tokenizers.open_encoder(self.job, self.job.tokenizer, seed="", size=1 << 30, share=1e-6, parse=True)
+        encoder = tokenizers.open_encoder(self.job, self.job.tokenizer, seed="", share=1e-6, parse=True)
         return chat.encode(self.job, self.job.tokenizer, encoder, records)
 
     def rows(self, records):

@@ -94,7 +94,7 @@ class TranslationTokenizer:
     def _encoder(self) -> Any:
         from tokenmill.engine.tokenizers import open_encoder
 
-        return open_encoder(self._job, self._resolved, seed="", size=1, share=1)
+        return open_encoder(self._job, self._resolved, seed="", share=1)
 
     @cached_property
     def tokenizer(self) -> Any:
