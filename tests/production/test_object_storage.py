@@ -3,11 +3,14 @@
 import json
 import random
 import shutil
+import sys
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from tests.s3server import s3_server
-from tests.support import data_files, read_json, sample_texts, write_jsonl
+from tests.support import data_files, free_port, read_json, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.job import Folders
 from tokenmill.engine.remote.bucket import Bucket
@@ -198,3 +201,29 @@ def test_mistakes_are_short_messages(place, machine):
     assert "access was refused" in said and "hunter2" not in said and len(said.splitlines()) == 1
     said = machine.run(*arguments, "s3://key:hunter2@bucket/out", status=1)
     assert "credentials in the environment" in said and "hunter2" not in said
+
+
+def test_google_cloud_storage_gets_the_same_files(machine, prefect_url):
+    pytest.importorskip("gcp_storage_emulator")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    machine.environment |= {
+        "PREFECT_API_URL": prefect_url,
+        "STORAGE_EMULATOR_HOST": url,
+        # Without these, gcsfs would look for credentials and for the bucket's type at Google.
+        "FSSPEC_GCS_TOKEN": "anon",
+        "NO_GCE_CHECK": "true",
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    }
+    start = ("start", "--host", "127.0.0.1", "--port", port, "--default-bucket", "tests", "--in-memory", "--quiet")
+    machine.start("-m", "gcp_storage_emulator", *start, command=[sys.executable])
+
+    def is_up():
+        with suppress(httpx.TransportError):
+            return httpx.get(url)
+
+    wait_until(is_up)
+    build = ("build", "a.jsonl", "--tokenizer", "bytes", "--out")
+    machine.run(*build, "gs://tests/out", "--cache-dir", "gs://tests/cache", "--work-dir", "work")
+    machine.run(*build, "local")
+    for name, content in data_files(machine.folder / "local").items():
+        assert httpx.get(f"{url}/tests/out/{name}").content == content

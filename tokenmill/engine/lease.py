@@ -120,13 +120,14 @@ class Lease:
         try:
             self._claims.write(self._name, msgspec.json.encode(self._claim), new=True)
         except FileExistsError:
-            if not self._is_held():  # A request may have been sent twice.
-                return False
+            pass  # It may still be ours, if the request was sent twice.
         except OSError:
             if self._claims.read().get(self._name) == b"":
                 self._claims.remove(self._name)
             raise
-        others = {name: content for name, content in self._claims.read().items() if name != self._name}
+        others = self._claims.read()
+        if self._claim.token.encode() not in others.pop(self._name, b""):
+            return False  # A store that ignores the condition let another claim replace ours.
         if not others.items() <= dead.items():
             self._claims.remove(self._name)
             return False

@@ -10,13 +10,15 @@ from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 import httpx
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.context import SyncClientContext
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.context import SettingsContext, SyncClientContext, get_settings_context
+from prefect.settings import get_current_settings
+from pydantic import SecretStr
 
 from tokenmill import __version__
 from tokenmill.engine.errors import TokenmillError
@@ -26,6 +28,10 @@ from tokenmill.runtime.runner import ShardRunner, senders
 from tokenmill.runtime.server import Shared, in_a_run
 
 Result = TypeVar("Result")
+
+# Prefect would import these only once the server has answered, instead of while it starts.
+for _module in ("fastapi.encoders", "prefect.flow_engine", "prefect.task_engine"):
+    import_module(_module)
 
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
@@ -66,8 +72,7 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
         nested = in_a_run() or SyncClientContext.get() is not None
         embedded = not url and not nested
         if not nested:
-            settings = {"api.url": keeper.url, **embedded_settings(keeper)} if embedded else {"api.url": url}
-            stack.enter_context(temporary_settings(settings | {"cloud.enable_orchestration_telemetry": False}))  # type: ignore[arg-type]
+            stack.enter_context(_settings_for(keeper if embedded else None, url))
             stack.callback(_quiet.reset, _quiet.set(True))
             stack.enter_context(_silencer)
         server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
@@ -100,14 +105,16 @@ def read_secret(block: str) -> str:
         ) from None
 
 
-def embedded_settings(keeper: Keeper) -> dict[str, Any]:
-    return {
-        "api.auth_string": keeper.password,
-        "api.request_timeout": 300,  # The first request waits for the server, which may have a database to make.
-        "client.server_version_check_enabled": False,
-        "client.csrf_support_enabled": False,
-        "client.max_retries": 2,
-    }
+def _settings_for(embedded: Keeper | None, url: str | None) -> SettingsContext:
+    """Copied by hand, since `temporary_settings` spends a tenth of a second on reading every setting again."""
+    changes: dict[str, dict[str, Any]] = {"api": {"url": url}, "cloud": {"enable_orchestration_telemetry": False}}
+    if embedded:
+        # The first request waits for the server, which may have a database to make.
+        changes["api"] = {"url": embedded.url, "auth_string": SecretStr(embedded.password), "request_timeout": 300}
+        changes["client"] = {"server_version_check_enabled": False, "csrf_support_enabled": False, "max_retries": 2}
+    context = get_settings_context()
+    groups = {name: getattr(context.settings, name).model_copy(update=values) for name, values in changes.items()}
+    return SettingsContext(profile=context.profile, settings=context.settings.model_copy(update=groups))
 
 
 def name_of_server(url: str) -> str:

@@ -58,7 +58,9 @@ def _post(client: SyncPrefectClient, path: str, body: dict[str, Any]) -> Any:
 def watched(keeper: Keeper, server: str, runs: Filter) -> Iterator[None]:
     """Should this process die inside the block, the runs are closed."""
     note = host_folder() / "runs" / secrets.token_hex(8)
-    keeper.entrust(str(note), get_current_settings().to_environment_variables(exclude_unset=True))
+    api, client = get_current_settings().api, get_current_settings().client
+    settings = api.to_environment_variables(exclude_unset=True) | client.to_environment_variables(exclude_unset=True)
+    keeper.entrust(str(note), settings)
     with suppress(OSError):
         write_atomically(note, msgspec.json.encode(Note(Owner.of(os.getpid()), server, runs)))
     try:

@@ -126,5 +126,8 @@ def without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            gc.freeze()  # With the next line, this makes the new objects old without a pass over them.
+            gc.unfreeze()
         if enabled:
             gc.enable()

@@ -127,7 +127,7 @@ def import_everything():
 
     for module in pkgutil.walk_packages(tokenmill.engine.__path__, "tokenmill.engine."):
         importlib.import_module(module.name)
-    for name in ("tokenmill.flows.build", "tokenmill.runtime.client", "prefect.flow_engine", "prefect.task_engine"):
+    for name in ("tokenmill.flows.build", "tokenmill.runtime.client", "pyarrow.parquet"):
         importlib.import_module(name)
     gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
     gc.freeze()
