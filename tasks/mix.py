@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from tokenmill.engine.order import interleave, mix, piles, sample
+from tokenmill.engine.order import fitting, interleave, mix, piles, sample
 from tokenmill.engine.order.piles import Batch
 from tokenmill.engine.order.runs import Chosen, Run, Stream
 from tokenmill.engine.order.sample import Sampler, Survey
+from tokenmill.engine.output.cuts import output_key
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.step import Call, Step
 
+KEEP_FITTING = Step("pack", fitting.keep_fitting, Chosen)
 SURVEY = Step("pack", sample.survey, Survey)
 TAKE_SAMPLE = Step("pack", sample.take_sample, Chosen)
 INTERLEAVE = Step("pack", interleave.interleave, Chosen, per_folder=True)
@@ -19,25 +21,43 @@ INTERLEAVE = Step("pack", interleave.interleave, Chosen, per_folder=True)
 def mix_sources(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
     recipe = conductor.job.recipe
     sources: list[list[Run]] = [[] for _ in recipe.sources]
-    for run in runs:
+    available = [0] * len(sources)
+    for run, tokens in _fitting(conductor, runs):
         if run.stream.split == "train":
             sources[run.base[0]].append(run)
+            available[run.base[0]] += tokens
         else:
             yield run
 
-    available = [_totals(each)[1] for each in sources]
     epochs = [divmod(quota, had or 1) for quota, had in zip(mix.quotas(recipe, available), available, strict=True)]
     mixed = [each * whole for each, (whole, _) in zip(sources, epochs, strict=True)]
-    for run in _sample(conductor, sources, {source: Sampler(rest) for source, (_, rest) in enumerate(epochs) if rest}):
-        mixed[run.base[0]].append(run)
-    mix.check_shares(recipe, [_totals(each)[1] for each in mixed])
+    taken = [tokens * whole for tokens, (whole, _) in zip(available, epochs, strict=True)]
+    samplers = {source: Sampler(rest) for source, (_, rest) in enumerate(epochs) if rest}
+    for (source, _), chosen in _sample(conductor, sources, samplers):
+        mixed[source] += chosen.runs
+        taken[source] += chosen.tokens
+    mix.check_shares(recipe, taken)
     for source, (before, after) in enumerate(zip(sources, mixed, strict=True)):
-        conductor.ledger.add(source, mix.counts(_totals(before), _totals(after)))
+        totals = {"mix.available": available[source], "mix.taken": taken[source]}
+        conductor.ledger.add(source, mix.counts(before, after) | totals)
 
     if recipe.shuffle or recipe.separate_sources:
         yield from chain.from_iterable(mixed)
     else:
         yield from _interleave(conductor, mixed)
+
+
+def _fitting(conductor: Conductor, runs: Iterable[Run]) -> Iterator[tuple[Run, int]]:
+    """Each run, with how many of its tokens would be written."""
+    if not fitting.may_not_fit(conductor.job.recipe):
+        yield from ((run, run.tokens) for run in runs)
+        return
+    settings = output_key(conductor.job)
+    for _, chosen in KEEP_FITTING.map(
+        conductor, enumerate(runs), lambda each: Call(f"mix: measure run {each[0]}", (each[1],), (each[1], settings))
+    ):
+        conductor.ledger.update(chosen.ledger)
+        yield from ((run, chosen.tokens) for run in chosen.runs)
 
 
 def _interleave(conductor: Conductor, sources: list[list[Run]]) -> Iterator[Run]:
@@ -56,11 +76,11 @@ def _interleave(conductor: Conductor, sources: list[list[Run]]) -> Iterator[Run]
             yield from chosen.runs
 
 
-def _totals(runs: list[Run]) -> tuple[int, int]:
-    return sum(run.documents for run in runs), sum(run.tokens for run in runs)
+def _sample(
+    conductor: Conductor, sources: list[list[Run]], samplers: dict[int, Sampler]
+) -> Iterator[tuple[tuple[int, Batch], Chosen]]:
+    recipe = conductor.job.recipe
 
-
-def _sample(conductor: Conductor, sources: list[list[Run]], samplers: dict[int, Sampler]) -> Iterator[Run]:
     def batches(which: Iterable[int]) -> Iterator[tuple[int, Batch]]:
         for source in which:
             for batch in piles.batches(sources[source], lambda run: run.documents, sample.CAPACITY):
@@ -71,12 +91,13 @@ def _sample(conductor: Conductor, sources: list[list[Run]], samplers: dict[int, 
         sampler = samplers[source]
         action = "sample" if sampler.done else f"survey {len(sampler.rounds) + 1} of"
         label = f"mix: {action} source {source} from document {batch.first}"
-        return Call(label, (batch, sampler.rounds), (batch, sampler.rounds, conductor.job.recipe.seed))
+        return Call(
+            label, (batch, sampler.rounds), (batch, sampler.rounds, recipe.seed, recipe.chat and recipe.seq_len)
+        )
 
     while undecided := [source for source, sampler in samplers.items() if not sampler.done]:
         for (source, _), survey in SURVEY.map(conductor, batches(undecided), describe):
             samplers[source].add(survey)
         for source in undecided:
             samplers[source].end_round()
-    for _, chosen in TAKE_SAMPLE.map(conductor, batches(samplers), describe):
-        yield from chosen.runs
+    return TAKE_SAMPLE.map(conductor, batches(samplers), describe)

@@ -17,7 +17,7 @@ def publish_page(conductor: Conductor, manifest: Manifest, run: dict[str, Any], 
     """Create the artifacts, and return the page. Sample rows are read from the manifest's files in `home`."""
     job = conductor.job
     samples = conductor.session.workers.run(
-        "compute", sample_rows, Output(home, manifest, job.recipe.trust_remote_code)
+        "compute", sample_rows, Output(home, manifest, tuple(each.folder for each in job.tokenizers))
     )
     content = describe(manifest, run)
     for key, table in {"tokenmill-ledger": content.ledger, "tokenmill-sources": content.sources}.items():

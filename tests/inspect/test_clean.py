@@ -61,6 +61,16 @@ def test_a_shared_cache_keeps_what_others_use_and_what_is_not_ours(mill, corpus,
     assert foreign.exists()
 
 
+def test_a_folder_s_own_cache_may_be_lent(mill, corpus, out, tmp_path):
+    cache = out / ".tokenmill" / "cache"
+    mill(corpus)
+    mill(corpus, cache_dir=cache, out=tmp_path / "other")
+    clean(out)
+    assert entries(cache)
+    clean(tmp_path / "other")
+    assert not entries(cache)
+
+
 def test_running_and_interrupted_builds_keep_their_entries(mill, corpus, out, tmp_path):
     cache, other = tmp_path / "cache", tmp_path / "other"
     mill(corpus, cache_dir=cache)

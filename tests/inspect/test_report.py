@@ -49,7 +49,7 @@ def test_markup_stays_text_in_the_page_and_the_artifacts(mill, tmp_path, out, pr
     for shown in (page, markdown):
         assert MARKUP in shown.text
         assert f"{source} lost 75% of its documents: 3 empty." in shown.text
-    assert json.loads(published["tokenmill-ledger"])[-1]["documents"] == "1"
+    assert json.loads(published["tokenmill-ledger"])[-1]["documents"] == 1
 
 
 def test_the_histogram_counts_each_written_document_once(mill, tmp_path, small_windows):

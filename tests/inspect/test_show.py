@@ -1,7 +1,7 @@
 import pytest
 
 from tests.inspect.jobs import JOBS
-from tests.support import read_json, write_jsonl
+from tests.support import write_jsonl
 from tokenmill.engine.errors import TokenmillError
 
 
@@ -46,12 +46,3 @@ def test_trained_tokens_stand_out(mill, cli, tmp_path, out):
     coloured = cli("show", out, 0, "--color").output
     assert "\x1b[32m" in coloured.partition("Question?")[2].partition("Answer.")[0]
     assert "\x1b[32m" not in coloured.partition("Question?")[0]
-
-
-def test_a_folder_cannot_make_its_reader_run_code(mill, cli, corpus, out):
-    mill(corpus)
-    card = out / read_json(out, "manifest.json")["tokenizers"][0]["folder"] / "tokenmill.json"
-    card.write_text(card.read_text().replace('"remote_code": false', '"remote_code": true'))
-    with pytest.raises(TokenmillError, match="--trust-remote-code"):
-        cli("show", out, 0)
-    assert "Document 0.0" in cli("show", out, 0, "--trust-remote-code").output

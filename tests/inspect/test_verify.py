@@ -23,7 +23,7 @@ def rewrite(out, path, change):
         data = bytearray((out / path).read_bytes())
         change(data)
         (out / path).write_bytes(data)
-        record = next(each for each in manifest["files"] if each["path"] == path)
+        record = next(each for each in manifest["files"] + manifest["support_files"] if each["path"] == path)
         record.update(size=len(data), blocks=[[len(data), checksum(data)]])
     else:
         change(manifest)
@@ -93,6 +93,16 @@ def test_changed_or_missing_inputs_are_said_but_do_not_fail(mill, corpus, out, t
     corpus.unlink()
     assert check(out, "encoding").status == "skipped"
     assert verify(out).ok
+
+
+def test_a_folder_cannot_make_its_reader_run_code(mill, corpus, out, cli):
+    def claim_remote_code(card):
+        card[:] = card.replace(b'"remote_code": false', b'"remote_code": true')
+
+    mill(corpus)
+    rewrite(out, "tokenizer/tokenmill.json", claim_remote_code)
+    assert "--trust-remote-code" in check(out, "encoding").detail
+    assert "120 sampled documents match" in cli("verify", out, "--trust-remote-code").output
 
 
 def test_files_that_a_trainer_would_glob_are_noted(mill, corpus, out):

@@ -9,9 +9,6 @@ import click
 from tokenmill.runtime.terminal import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
-trust_option = click.option(
-    "--trust-remote-code", is_flag=True, help="Let the folder's tokenizer run the Python code that comes with it."
-)
 
 
 def echo(lines: Iterable[str]) -> None:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tokenmill.cli.printing import echo, echo_json, json_option, table_lines, trust_option
+from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
 from tokenmill.runtime.terminal import printable
 
 if TYPE_CHECKING:
@@ -16,11 +16,8 @@ if TYPE_CHECKING:
 @click.argument("row", type=int, required=False)
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train", help="The row's split.")
 @click.option("--color/--no-color", default=None, help="By default, colours are used on a terminal.")
-@trust_option
 @json_option
-def command(
-    folder: str, row: int | None, split: str, color: bool | None, trust_remote_code: bool, as_json: bool
-) -> None:
+def command(folder: str, row: int | None, split: str, color: bool | None, as_json: bool) -> None:
     """Print a build's summary, or trace one row to its text.
 
     ROW counts from 0, through all the files of a split. Special tokens and padding are shown in ⟦brackets⟧, and each
@@ -29,7 +26,7 @@ def command(
     from tokenmill.engine.inspect.output import Output
     from tokenmill.engine.inspect.rows import decode_row
 
-    output = Output.open(folder, trust_remote_code=trust_remote_code)
+    output = Output.open(folder)
     if row is None:
         _show_summary(output, as_json)
     elif as_json:
@@ -50,7 +47,7 @@ def _show_summary(output: "Output", as_json: bool) -> None:
         return
     lines = [f"{output.home}: {content.about}", ", ".join(f"{value} {name}" for name, value in content.figures.items())]
     for table in (content.splits, content.ledger, content.sources):
-        lines += ["", *table_lines([table.columns, *table.rows])]
+        lines += ["", *table_lines([table.columns, *table.cells])]
     if content.findings:
         lines += ["", "Worth a look:", *(f"  {finding}" for finding in content.findings)]
     echo(lines)

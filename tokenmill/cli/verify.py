@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from tokenmill.cli.printing import echo, echo_json, json_option, trust_option
+from tokenmill.cli.printing import echo, echo_json, json_option
 
 _MOST_PROBLEMS_SHOWN = 20
 
@@ -18,7 +18,7 @@ _MOST_PROBLEMS_SHOWN = 20
     help="How many rows to check by encoding their input again with the reference tokenizer.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds the choice of those rows.")
-@trust_option
+@click.option("--trust-remote-code", is_flag=True, help="Let the folder's tokenizer run the code that comes with it.")
 @json_option
 def command(folder: str, sample: int, seed: int, trust_remote_code: bool, as_json: bool) -> None:
     """Check that a build is whole and right.

@@ -33,8 +33,13 @@ def clean(home: Path) -> Cleaned:
     cleaned = Cleaned(0, {})
     with hold_folder(folders):
         finish_interrupted(folders)
-        cleaned.freed += sum(remove(path) for path in (folders.staging, folders.cache) if os.path.lexists(path))
-        for path in claims.shared_claims(folders):
+        own = claims.claim_path(folders)
+        # Another build may have been pointed at this folder's own cache.
+        lent = any(path.stem != own.stem for path in own.parent.glob("*.*") if path.suffix in (".claim", ".started"))
+        keeps_cache = lent or folders.cache.is_symlink()
+        for path in [folders.staging] if keeps_cache else [folders.staging, folders.cache]:
+            cleaned.freed += remove(path) if os.path.lexists(path) else 0
+        for path in [*claims.shared_claims(folders), own]:
             if path.parent.is_dir():
                 shared = replace(folders, cache=path.parent.parent)
                 swept = _release(shared, path)

@@ -14,7 +14,6 @@ from tokenmill.engine.formats.reading import Reader, open_files
 from tokenmill.engine.output.manifest import MANIFEST, Manifest, own_checksum, read_manifest
 from tokenmill.engine.output.previous import RUN
 from tokenmill.engine.output.trace import Trace
-from tokenmill.engine.tokenizers.card import Card
 
 
 @dataclass(frozen=True)
@@ -46,15 +45,16 @@ class Part:
 class Output:
     home: Path
     manifest: Manifest
-    trust_remote_code: bool = False
+    loaded_from: tuple[str, ...] = ()
+    """During a build: the originals of the tokenizers' folders, which its workers have loaded already."""
 
     @classmethod
-    def open(cls, folder: str | Path, *, trust_remote_code: bool = False) -> "Output":
+    def open(cls, folder: str | Path) -> "Output":
         home = local_folder(folder)
         manifest = read_manifest(home)
         if manifest.get("manifest_checksum") != own_checksum(manifest):
             raise TokenmillError(f"{home / MANIFEST} was damaged or edited: it fails its own checksum. Build again.")
-        return cls(home, manifest, trust_remote_code)
+        return cls(home, manifest)
 
     @cached_property
     def run(self) -> dict[str, Any]:
@@ -90,11 +90,9 @@ class Output:
         return f"{self.input_file(origin)['name']}, line {origin['line']}"
 
     def tokenizer_folder(self, column: int) -> Path:
-        folder = self.home / self.manifest["tokenizers"][column]["folder"]
-        # The folder may be someone else's, so its builder's consent to run code is not this user's.
-        if Card.read(folder).remote_code and not self.trust_remote_code:
-            raise TokenmillError(f"The tokenizer in {folder} runs its own code. Pass --trust-remote-code to let it.")
-        return folder
+        if self.loaded_from:
+            return Path(self.loaded_from[column])
+        return self.home / self.manifest["tokenizers"][column]["folder"]
 
 
 def local_folder(folder: str | Path) -> Path:

@@ -19,6 +19,7 @@ from tokenmill.engine.inspect.output import Output, Part
 from tokenmill.engine.inspect.overlap import find_overlaps
 from tokenmill.engine.ledger import imbalances
 from tokenmill.engine.output.manifest import MANIFEST
+from tokenmill.engine.tokenizers.card import Card
 
 _MOST_THREADS = 8
 _RECORDS_AT_A_TIME = 1 << 20
@@ -45,7 +46,7 @@ class Verification(Struct):
 
 def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote_code: bool = False) -> Verification:
     try:
-        output = Output.open(folder, trust_remote_code=trust_remote_code)
+        output = Output.open(folder)
     except TokenmillError as error:
         return Verification(False, [Check.of("manifest", "", [str(error)])], [])
 
@@ -54,7 +55,7 @@ def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote
         for name, check in {
             "structure": lambda: _structure(output, pool),
             "splits": lambda: _splits(output),
-            "encoding": lambda: _encoding(output, sample, seed),
+            "encoding": lambda: _encoding(output, sample, seed, trust_remote_code),
         }.items():
             # Each check reads files that those before it have vouched for.
             unsound = any(each.problems for each in checks if each.name in ("checksums", "structure"))
@@ -144,10 +145,14 @@ def _splits(output: Output) -> Check:
     return Check.of("splits", "no text is in two of them", find_overlaps(output))
 
 
-def _encoding(output: Output, sample: int, seed: int) -> Check:
+def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -> Check:
     if not sample:
         return Check("encoding", "skipped", "as --sample is 0")
     try:
+        # The folder may be someone else's, so its builder's consent to run code is not this user's.
+        folders = map(output.tokenizer_folder, range(len(output.manifest["tokenizers"])))
+        if not trust_remote_code and any(Card.read(folder).remote_code for folder in folders):
+            return Check("encoding", "skipped", "as the tokenizer runs its own code; --trust-remote-code lets it")
         with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:
             comparison = compare_sample(output, sample, seed, Path(scratch))
     except TokenmillError as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.ledger import Counts
+from tokenmill.engine.order.runs import Run
 from tokenmill.engine.recipe import Recipe
 
 TOLERANCE = 0.005
@@ -58,10 +59,11 @@ def check_shares(recipe: Recipe, taken: Sequence[int]) -> None:
             )
 
 
-def counts(had: tuple[int, int], took: tuple[int, int]) -> Counts:
-    """The ledger's entries for a source, given its training documents and tokens before and after the mix."""
-    entries = {"mix.available": had[1], "mix.taken": took[1]}
-    for unit, before, after in zip(("documents", "tokens"), had, took, strict=True):
+def counts(had: Sequence[Run], took: Sequence[Run]) -> Counts:
+    """The ledger's entries for a source, given its training runs before and after the mix."""
+    entries = {}
+    for unit in ("documents", "tokens"):
+        before, after = (sum(getattr(run, unit) for run in runs) for runs in (had, took))
         entries[f"{unit}.repeated" if after > before else f"{unit}.dropped.mix"] = abs(after - before)
     return entries
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tokenmill.engine.arrays import Array
 from tokenmill.engine.job import Job
+from tokenmill.engine.order.fitting import written_lengths
 from tokenmill.engine.order.piles import Batch, position_draws
 from tokenmill.engine.order.runs import Chosen, OpenRun
 from tokenmill.engine.outcome import Outcome
@@ -76,12 +77,19 @@ def survey(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Survey:
         undecided = _decide(keys, rounds)[1]
         buckets = _buckets(keys[undecided], len(rounds))
         documents += np.bincount(buckets, minlength=_BUCKETS)
-        tokens += np.bincount(buckets, opened.lengths[undecided], _BUCKETS).astype(np.int64)
+        tokens += np.bincount(buckets, written_lengths(job, opened)[undecided], _BUCKETS).astype(np.int64)
     return Survey(bucket_documents=documents.tolist(), bucket_tokens=tokens.tolist())
 
 
 def take_sample(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Chosen:
-    return Chosen.of(job, [opened.narrowed(_decide(keys, rounds)[0]) for opened, keys in _with_keys(job, batch)], {})
+    runs, tokens = [], 0
+    for opened, keys in _with_keys(job, batch):
+        taken = _decide(keys, rounds)[0]
+        runs.append(opened.narrowed(taken))
+        tokens += int(written_lengths(job, opened)[taken].sum())
+    chosen = Chosen.of(job, runs, {})
+    chosen.tokens = tokens
+    return chosen
 
 
 def _with_keys(job: Job, batch: Batch) -> Iterator[tuple[OpenRun, Array]]:

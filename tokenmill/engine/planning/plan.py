@@ -144,6 +144,7 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
             round(sum(figures[unit] for _, figures in estimate.of_source(number))) for unit in ("documents", "tokens")
         )
         dropped.update({reason: round(count) for reason, count in trial.dropped.items()})
+        dropped["mix"] += round(trial.splits["train"]["documents"] * max(0, 1 - estimate.epochs[number]))
         uncached += trial.read["bytes"] * (1 - source.cached)
         seconds += trial.read["seconds"] * (1 - source.cached)
     plan.splits = {

@@ -1,5 +1,6 @@
 """Whether the disks can hold a build."""
 
+import math
 import os
 import shutil
 from collections import Counter
@@ -13,6 +14,8 @@ from tokenmill.engine import store
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.job import Job
+from tokenmill.engine.order import shuffle
+from tokenmill.engine.order.piles import FAN_IN
 from tokenmill.engine.output.manifest import read_manifest
 from tokenmill.engine.planning.estimate import Estimate
 from tokenmill.engine.sources import Listing
@@ -46,6 +49,7 @@ def space_for(estimate: Estimate, uncached: float) -> Space:
         if side.place in ("web", "bucket") and not job.recipe.streaming and not copy_of(job, side)
     )
     shuffled = estimate.total("stored") * np.dtype(job.dtype).itemsize * job.recipe.shuffle
+    shuffled *= max(1, math.ceil(math.log(max(1, shuffled / shuffle.CAPACITY), FAN_IN)))  # One copy for each level.
     return Space(round(estimate.total("bytes")), round(uncached) + downloads, round(shuffled))
 
 

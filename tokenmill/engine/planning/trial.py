@@ -60,21 +60,28 @@ def run_trial(job: Job, source: int, listing: Listing, size: int, scratch: Path)
 class _Stages:
     def __init__(self, job: Job, trial: Trial, source: int, split: str, scale: float) -> None:
         self.job, self.trial, self.source, self.split, self.scale = job, trial, source, split, scale
+        self.shares: dict[str, float] = {}
 
     def run(self, sampled: Sample, reading: float) -> None:
-        job, recipe = self.job, self.job.recipe
         runs, ledger = [self._tokenize(sampled, reading)], Ledger()
+        recipe, job = self.job.recipe, self.job
+        if self.split == "train" and self.scale > 1:
+            # The few documents that a sample would hold out say less than the fractions themselves.
+            self.shares = {
+                "train": 1 - recipe.validation - recipe.test,
+                "validation": recipe.validation,
+                "test": recipe.test,
+            }
+            job = replace(job, recipe=recipe.model_copy(update={"validation": 0, "test": 0}))
         if recipe.dedup and runs[0].documents:
             batch = piles.Batch(runs, 0, runs[0].documents)
             hashes = piles.Stretch((dedup.pile_hashes(job, batch).key,), 0, piles.ALL_KEYS - 1)
             chosen = dedup.drop_copies(job, batch, piles.Stretch((dedup.pile_places(job, hashes).key,), 0, hashes.high))
             runs, ledger = chosen.runs, Ledger(chosen.ledger)
-        if select.settings(recipe) and runs[0].documents:
+        if select.settings(job.recipe) and runs[0].documents:
             chosen = select.select(job, runs[0])
             runs = chosen.runs
             ledger.update(chosen.ledger)
-        for run in runs:
-            self.trial.splits[run.stream.split]["stored"] += run.tokens * self.scale
         self._write(runs, ledger)
         self._count_drops(ledger.report()["documents"]["dropped"], self.scale)
 
@@ -124,12 +131,17 @@ class _Stages:
             for _ in range(2):  # The second time, all code is loaded.
                 began = time.process_time()
                 written = write_cuts(self.job, (cut,), "trial")
-            figures = self.trial.splits[window.stream.split]
+            counted = Ledger(written.parts[0].ledger).report()["tokens"]
             found = {
                 "seconds": time.process_time() - began,
                 "bytes": written.size,
-                "padding": Ledger(written.parts[0].ledger).report()["tokens"].get("padding", 0),
+                "stored": counted.get("written", 0) - counted.get("added", 0),
+                "padding": counted.get("padding", 0),
                 **{unit: written.parts[0].counts.get(unit, 0) for unit in ("documents", "tokens", "rows")},
             }
+            self._add(window.stream, found)
+
+    def _add(self, stream: Stream, found: dict[str, float]) -> None:
+        for split, share in (self.shares or {stream.split: 1}).items():
             for name, figure in found.items():
-                figures[name] += figure * self.scale
+                self.trial.splits[split][name] += figure * self.scale * share

@@ -22,8 +22,12 @@ _MOST_FINDINGS = 20
 class Table:
     title: str
     columns: list[str]
-    rows: list[list[str]]
-    """A name, then figures."""
+    rows: list[list[Any]]
+    """A name, then counts, or other figures as text."""
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in self.rows]
 
 
 @dataclass
@@ -58,13 +62,10 @@ def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
     if len(found) > _MOST_FINDINGS:
         found[_MOST_FINDINGS:] = [f"{len(found) - _MOST_FINDINGS:,} more findings are left out."]
     splits = [
-        [name, *(f"{split[unit]:,}" for unit in ("documents", "tokens", "rows")), f"{_count_files(split):,}"]
+        [name, *(split[unit] for unit in ("documents", "tokens", "rows")), _count_files(split)]
         for name, split in manifest["splits"].items()
     ]
-    tasks = [
-        [name, f"{each['computed']:,}", f"{each['cached']:,}", f"{each['seconds']:,.2f}"]
-        for name, each in stages.items()
-    ]
+    tasks = [[name, each["computed"], each["cached"], f"{each['seconds']:,.2f}"] for name, each in stages.items()]
     return Content(
         about=_about(manifest),
         figures=_figures(manifest),
@@ -115,16 +116,11 @@ def _figures(manifest: Manifest) -> dict[str, str]:
 
 def _ledger(manifest: Manifest) -> Table:
     units = manifest["documents"], manifest["tokens"]
-    rows = [["read", *(f"{unit['read']:,}" for unit in units)]]
-    rows += [[name, *(_signed(unit[name]) for unit in units)] for name in ("added", "repeated")]
+    rows = [[name, *(unit[name] for unit in units)] for name in ("read", "added", "repeated")]
     for reason in units[0]["dropped"] | units[1]["dropped"]:
-        rows.append([f"dropped: {reason}", *(_signed(-unit["dropped"].get(reason, 0)) for unit in units)])
-    rows.append(["written", *(f"{unit['written']:,}" for unit in units)])
+        rows.append([f"dropped: {reason}", *(unit["dropped"].get(reason, 0) for unit in units)])
+    rows.append(["written", *(unit["written"] for unit in units)])
     return Table("From input to output", ["entry", "documents", "tokens"], rows)
-
-
-def _signed(count: int) -> str:
-    return f"{count:+,}" if count else "0"
 
 
 def _sources(manifest: Manifest) -> Table:
@@ -133,10 +129,10 @@ def _sources(manifest: Manifest) -> Table:
         documents = source["documents"]
         row = {
             "source": source["source"],
-            "read": f"{documents['read']:,}",
-            "dropped": f"{sum(documents['dropped'].values()):,}",
-            "written": f"{documents['written']:,}",
-            "tokens": f"{source['tokens']['written']:,}",
+            "read": documents["read"],
+            "dropped": sum(documents["dropped"].values()),
+            "written": documents["written"],
+            "tokens": source["tokens"]["written"],
             "share": f"{_share(manifest, source):.1%}",
         }
         if "weight" in source:

@@ -92,7 +92,7 @@ def _fenced(text: str) -> str:
 
 
 def _table(table: Table) -> str:
-    head, *rows = ("| " + " | ".join(map(_escaped, cells)) + " |" for cells in (table.columns, *table.rows))
+    head, *rows = ("| " + " | ".join(map(_escaped, cells)) + " |" for cells in (table.columns, *table.cells))
     return "\n".join([head, "|:--|" + "--:|" * (len(table.columns) - 1), *rows])
 
 
