@@ -5,7 +5,9 @@ from typing import Any
 from tokenmill.engine.job import Folders
 from tokenmill.engine.ledger import describe_drops
 from tokenmill.engine.output.manifest import Manifest
+from tokenmill.engine.output.previous import REPORT
 from tokenmill.engine.output.support import REJECTS
+from tokenmill.engine.report.findings import findings, padding_rate
 from tokenmill.runtime.terminal import format_size
 
 
@@ -19,14 +21,22 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     facts["dropped"] = describe_drops(manifest) or "nothing"
     if documents["dropped"].get("bad_record"):
         facts["dropped"] += f"; see {folders.shown(folders.home / REJECTS)}"
-    if padding := tokens.get("padding"):
-        facts["padding"] = f"{padding / (padding + tokens['written']):.2%}"
+    if padding := padding_rate(manifest):
+        facts["padding"] = f"{padding:.2%}"
     if trained := tokens.get("trained"):
         facts["trained"] = f"{trained:,} tokens, {trained / tokens['written']:.1%} of those written"
     if holding := documents.get("with_control_strings"):
         fate = "parsed" if manifest["recipe"]["special_tokens"] == "parse" else "kept as text"
         facts["control"] = f"{holding:,} documents hold a control string, {fate}"
     facts["shards"] = f"{shards['computed']:,} tokenized, {shards['cached']:,} cached; engine: {run['engine']}"
+    if shares := [
+        f"{each['share']:.1%} ({each['epochs']:.2f} epochs)" for each in manifest["inputs"] if "share" in each
+    ]:
+        facts["mix"] = ", ".join(shares)
+    if found := findings(manifest):
+        facts["report"] = (
+            f"{folders.shown(folders.home / REPORT)} points out {len(found)} thing{'s' * (len(found) > 1)} to check"
+        )
     return [
         f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),
