@@ -13,9 +13,9 @@ from tokenmill.engine.order.dedup import _firsts
 def test_all_128_bits_decide_and_the_lowest_rank_stays(hashes, rng):
     ranks = rng.sample(range(len(hashes)), len(hashes))
     keys, rests = np.array(hashes, np.uint64).reshape(-1, 2).T
-    firsts = _firsts(keys, rests, np.array(ranks, np.uint64)).tolist()
+    firsts = _firsts(keys, rests, np.array(ranks, np.uint64))
     expected = {each: min(rank for rank, other in zip(ranks, hashes, strict=True) if other == each) for each in hashes}
-    assert [(hashes[at], ranks[at]) for at in firsts] == sorted(expected.items())
+    assert [((key, rest), rank) for key, rest, rank in np.stack(firsts, axis=1).tolist()] == sorted(expected.items())
 
 
 def test_first_copies_stay_and_the_rest_are_counted_by_source(mill, tmp_path, tiny_piles):

@@ -25,7 +25,7 @@ def pile_hashes(job: Job, batch: Batch) -> Piled:
     place = batch.first
     for run in batch.runs:
         opened = OpenRun(job, run)
-        hashes.append(opened.entry.documents.hashes[opened.picks])
+        hashes.append(opened.entry.documents.hashes.take(opened.picks, axis=0))
         first = place + (_PRECEDENCE[run.stream.split] << _PLACE_BITS)
         ranks.append(np.arange(first, first + run.documents, dtype=np.uint64))
         place += run.documents
@@ -39,8 +39,8 @@ def merge_hashes(job: Job, stretch: Stretch) -> Piled:
 
 def pile_places(job: Job, stretch: Stretch) -> Piled:
     """The places of the copies that stay, given a stretch that has met all of the corpus."""
-    keys, rests, ranks = read_records(job, stretch, "rests", "ranks")
-    places = ranks[_firsts(keys, rests, ranks)] & np.uint64((1 << _PLACE_BITS) - 1)
+    ranks = _firsts(*read_records(job, stretch, "rests", "ranks"))[2]
+    places = ranks & np.uint64((1 << _PLACE_BITS) - 1)
     return write_records(job, scratch_key("places", stretch), np.sort(places))
 
 
@@ -66,20 +66,21 @@ def drop_copies(job: Job, batch: Batch, places: Stretch) -> Chosen:
     return Chosen.of(job, runs, ledger)
 
 
-def _write_firsts(job: Job, key: str, keys: Array, rests: Array, ranks: Array) -> Piled:
-    firsts = _firsts(keys, rests, ranks)
-    return write_records(job, key, keys[firsts], rests=rests[firsts], ranks=ranks[firsts])
+def _write_firsts(job: Job, key: str, *records: Array) -> Piled:
+    keys, rests, ranks = _firsts(*records)
+    return write_records(job, key, keys, rests=rests, ranks=ranks)
 
 
-def _firsts(keys: Array, rests: Array, ranks: Array) -> Array:
-    """The lowest-ranked record of each 128-bit hash, in key order."""
+def _firsts(keys: Array, rests: Array, ranks: Array) -> tuple[Array, Array, Array]:
+    """Each 128-bit hash once, in key order, with its lowest rank."""
     order = np.argsort(keys)
-    in_order = keys[order]
-    follows = np.zeros(len(keys), bool)
-    follows[1:] = in_order[1:] == in_order[:-1]
-    # Sorting on all three columns is many times slower, so only records that share a key get it.
-    tied = follows | np.roll(follows, -1)
-    rivals = order[tied]
-    order[tied] = rivals[np.lexsort((ranks[rivals], rests[rivals], keys[rivals]))]
-    repeats = np.flatnonzero(follows)
-    return np.delete(order, repeats[rests[order[repeats]] == rests[order[repeats - 1]]])
+    keys, rests, ranks = keys[order], rests[order], ranks[order]
+    same_key = keys[1:] == keys[:-1]
+    if (same_key & (rests[1:] != rests[:-1])).any():
+        # Different texts share half a hash. That is rare enough to leave the slower sort until now.
+        order = np.lexsort((rests, keys))
+        rests, ranks = rests[order], ranks[order]
+    new = np.ones(len(keys), bool)
+    new[1:] = ~same_key | (rests[1:] != rests[:-1])
+    starts = np.flatnonzero(new)
+    return keys[starts], rests[starts], np.minimum.reduceat(ranks, starts)

@@ -61,5 +61,5 @@ def interleave(job: Job, section: Section) -> Chosen:
         mine = slice(*numbers.searchsorted([section.number, section.number + 1]))
         parts.append(Located.of(opened, mine))
         keys.append(middles[mine].copy())
-    located = Located.in_key_order(parts, np.concatenate(keys))
+    located = Located.in_order(parts, np.argsort(np.concatenate(keys), kind="stable"))
     return weave(job, scratch_key("mixed", section), section.stream, located)

@@ -38,8 +38,9 @@ def pile_documents(job: Job, batch: Batch) -> Piled:
     keys = position_draws(
         batch.first, batch.documents, seed, _SHUFFLE_DRAW, SPLITS.index(stream.split), *stream.group.encode()
     )
-    located = Located.in_key_order([Located.of(OpenRun(job, run)) for run in batch.runs], keys)
-    return _write_pile(job, scratch_key("shuffled", batch, seed), located, np.sort(keys))
+    order = np.argsort(keys)
+    located = Located.in_order([Located.of(OpenRun(job, run)) for run in batch.runs], order)
+    return _write_pile(job, scratch_key("shuffled", batch, seed), located, keys[order])
 
 
 def merge_documents(job: Job, stretch: Stretch) -> Piled:
@@ -61,6 +62,7 @@ def _write_pile(job: Job, key: str, located: Located, keys: Array) -> Piled:
             masks[holder] = woven.checked_mask(job, *spans)
 
     borders = np.flatnonzero(np.diff(offsets[:-1] // _TOKENS_AT_A_TIME, prepend=-1)).tolist()
+    nothing = documents.take(np.arange(0))  # All documents go in with the first piece, which saves slicing them.
     with store.new_entry(job, key) as entry:
         for first, stop in pairwise([*borders, len(documents)]):
             piece = np.empty(offsets[stop] - offsets[first], job.dtype)
@@ -71,7 +73,7 @@ def _write_pile(job: Job, key: str, located: Located, keys: Array) -> Piled:
                 woven.copy_tokens(tokens[holder], starts[mine], lengths[mine], piece, targets)
                 if mask is not None:
                     woven.copy_mask(masks[holder], starts[mine], lengths[mine], mask, targets)
-            entry.add(documents.take(np.arange(first, stop)), piece, mask)
+            entry.add(documents if first == 0 else nothing, piece, mask)
         entry.arrays.update(key_arrays(keys), offsets=offsets, first_units=documents.first_units)
     return Piled.of(job, key)
 
@@ -80,7 +82,8 @@ def _read_piles(job: Job, stretch: Stretch) -> tuple[Located, Array]:
     """A stretch's documents and keys, in key order."""
     parts, keys = zip(*(_read_pile(job, key, stretch) for key in stretch.piles), strict=True)
     joined = np.concatenate(keys)
-    return Located.in_key_order(parts, joined), np.sort(joined)
+    order = np.argsort(joined)
+    return Located.in_order(parts, order), joined[order]
 
 
 def _read_pile(job: Job, key: str, stretch: Stretch) -> tuple[Located, Array]:

@@ -41,11 +41,10 @@ class Located:
         return cls.within(opened.run.entry, opened.documents(which), starts)
 
     @classmethod
-    def in_key_order(cls, parts: Sequence["Located"], keys: Array) -> "Located":
-        """Join parts that each lie in one entry, and sort them. Equal keys keep their order."""
+    def in_order(cls, parts: Sequence["Located"], order: Array) -> "Located":
+        """Join parts that each lie in one entry, and reorder their documents."""
         numbers = {entry: at for at, entry in enumerate(dict.fromkeys(part.entries[0] for part in parts))}
         holders = np.concatenate([part.holders + numbers[part.entries[0]] for part in parts])
-        order = np.argsort(keys, kind="stable")
         documents = Documents.join([part.documents for part in parts]).take(order)
         return cls(documents, list(numbers), holders[order], np.concatenate([part.starts for part in parts])[order])
 
@@ -93,8 +92,8 @@ class _Woven(store.Entry):
 
 def by_holder(holders: Array) -> Iterator[tuple[int, Array]]:
     """Each holder that occurs, and where it does."""
-    order = np.argsort(holders, kind="stable")
     borders = offsets_of(np.bincount(holders))
+    order = np.argsort(holders.astype(np.min_scalar_type(len(borders))), kind="stable")  # Narrow types sort by radix.
     for holder in np.flatnonzero(np.diff(borders)).tolist():
         yield holder, order[borders[holder] : borders[holder + 1]]
 
