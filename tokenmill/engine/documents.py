@@ -58,11 +58,19 @@ class Documents:
     def take(self, picks: Array) -> "Documents":
         starts = self.first_units[picks]
         units = ranges(starts, self.first_units[picks + 1] - starts)
-        return Documents(self.origins[picks], self.hashes[picks], self.units[picks], self.unit_lengths[units])
+        # `take` moves records and rows whole, which is ten times faster than indexing.
+        origins, hashes, counts = (each.take(picks, axis=0) for each in (self.origins, self.hashes, self.units))
+        return Documents(origins, hashes, counts, self.unit_lengths[units])
 
     @classmethod
     def join(cls, parts: Sequence["Documents"]) -> "Documents":
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__dataclass_fields__))
+        return cls(
+            # As opaque bytes, or NumPy would copy field by field.
+            np.concatenate([part.origins.view(f"V{ORIGIN.itemsize}") for part in parts]).view(ORIGIN),
+            np.concatenate([part.hashes for part in parts]),
+            np.concatenate([part.units for part in parts]),
+            np.concatenate([part.unit_lengths for part in parts]),
+        )
 
 
 def seeded_draws(hashes: Array, seed: int, purpose: int) -> Array:
