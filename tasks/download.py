@@ -23,7 +23,6 @@ def list_sources(conductor: Conductor) -> list[Listing]:
 
     if remote:
         listings |= {number: listed.listing for number, listed in LIST.map(conductor, remote, describe)}
-    conductor.notes += [note for number in numbers for note in listings[number].notes]
     return [listings[number] for number in numbers]
 
 

@@ -23,6 +23,7 @@ class S3Server:
     def __init__(self, url):
         import s3fs
 
+        s3fs.S3FileSystem.clear_instance_cache()  # Its clients remember an earlier server's address.
         self.url = url
         self.environment = {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
         self.files = s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=url, use_listings_cache=False)
@@ -56,7 +57,7 @@ def s3_server():
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
-            "master.raftHashicorp": "true",
+            "master.peers": "none",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 100,
             "volume.minFreeSpace": "10MiB",

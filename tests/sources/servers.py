@@ -25,6 +25,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(body[:cut])
                 self.server.delivered += len(body[:cut])
 
+    def send_json(self, content, status=200):
+        self.answer(status, json.dumps(content).encode(), {"Content-Type": "application/json"})
+
     def send_file(self, data, headers=()):
         """Faults are used up one a request, but never by a look at the first byte."""
         server, span = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
@@ -81,9 +84,6 @@ class HubHandler(Handler):
             return self.send_json([entry for entry in entries if re.fullmatch(below, entry["path"])])
         return self.send_json({"id": id, "sha": commit_of(files), "siblings": [{"rfilename": name} for name in files]})
 
-    def send_json(self, content):
-        self.answer(200, json.dumps(content).encode(), {"Content-Type": "application/json"})
-
     def resolve(self, id, files, name):
         headers = {"X-Repo-Commit": commit_of(files)}
         if "gated" in id and self.headers.get("Authorization") != "Bearer hf_granted":
@@ -92,6 +92,24 @@ class HubHandler(Handler):
             return self.answer(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
         entry = _described(name, files[name])
         return self.send_file(files[name], headers | {"ETag": f'"{entry.get("lfs", entry)["oid"]}"'})
+
+
+class GoogleHandler(Handler):
+    """The three calls of Cloud Storage's JSON API that reading takes, for one bucket."""
+
+    def route(self, path):
+        files, query = self.server.files, parse_qs(urlsplit(self.path).query)
+        name = path.partition("/o/")[2]
+        if name not in ("", *files):
+            return self.send_json({"error": {"code": 404, "message": "Not Found"}}, 404)
+        if "alt" in query:
+            return self.send_file(files[name])
+        items = [
+            {"kind": "storage#object", "name": each, "bucket": "bucket", "size": len(data), "generation": hash(data)}
+            for each, data in files.items()
+            if (each == name if name else each.startswith(query.get("prefix", [""])[0]))
+        ]
+        return self.send_json(items[0] if name else {"kind": "storage#objects", "items": items})
 
 
 def commit_of(files):

@@ -3,11 +3,12 @@
 import base64
 import hashlib
 
+import fsspec
 import pytest
 
 from tests.s3server import KEY, SECRET, s3_server
 from tests.sources.kit import SHAPES, jsonl, put, rows_of
-from tests.sources.servers import serving
+from tests.sources.servers import GoogleHandler, serving
 from tests.support import byte_ids, read_megatron, run_cli, sample_texts, stage_counts, wait_until
 from tokenmill.engine.errors import PassingFault, StartOver, TokenmillError
 
@@ -159,6 +160,20 @@ def test_streaming_keeps_nothing_and_stops_at_the_limit(web, mill, tmp_path):
     web.requests.clear()
     mill(f"{web.url}/a.jsonl", streaming=True, limit=150, shard_size="20kB", shuffle=True)
     assert len(web.requests) == 1
+
+
+@BOTH_WAYS
+def test_googles_client_against_a_stand_in(streaming, read, monkeypatch):
+    with serving(GoogleHandler) as server:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        monkeypatch.setenv("NO_GCE_CHECK", "true")
+        for scheme in ("gs", "gcs"):
+            monkeypatch.setitem(fsspec.config.conf, scheme, {"token": "anon", "endpoint_url": server.url})
+        server.files |= {"in/a.jsonl": DATA, "in/b.txt": b"more"}
+        assert read("gs://bucket/in", streaming=streaming).texts == [*TEXTS, "more"]
+        assert read("gs://bucket/in/b.txt", streaming=streaming).texts == ["more"]
+        with pytest.raises(TokenmillError, match="no such file"):
+            read("gs://bucket/in/c.txt")
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,12 @@ def test_streams_joined_end_to_end(suffix, tmp_path, read_any):
     assert read_any(put(tmp_path / f"a.jsonl.{suffix}", data)).texts == TEXTS
 
 
+def test_a_tiny_file_that_inflates_to_a_lot_is_still_cut(tmp_path, read):
+    path = put(tmp_path / "a.jsonl.zst", COMPRESSORS["zst"](jsonl(rows_of(["x" * 10_000])) * 2000))
+    result = read(path)
+    assert (path.stat().st_size < 10_000, len(result.texts), len(result.keys)) == (True, 2000, 3)
+
+
 def test_compression_is_known_by_its_first_bytes(tmp_path, read_any):
     assert read_any(put(tmp_path / "a.jsonl", gzip.compress(jsonl(rows_of(TEXTS))))).texts == TEXTS
 
@@ -144,6 +150,22 @@ def test_csv_without_a_header_and_with_excels_first_line(tmp_path, read_any):
     path = put(tmp_path / "a.tsv", "ja\tyes\n" * 40)
     assert read_any(path, column_names=["de", "en"], field="de", target="en").rows == [("ja", "yes")] * 40
     assert read_any(put(tmp_path / "a.csv", b"sep=;\r\n" + delimited(rows_of(TEXTS), delimiter=";"))).texts == TEXTS
+
+
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\r\n"])
+def test_csv_as_it_is_typed_and_with_any_line_end(end, tmp_path, read_any):
+    path = put(tmp_path / "a.csv", end.join(['id, "text"', *['1, "a,\nb"', "2, c"] * 30]))
+    assert read_any(path).texts == ["a,\nb", "c"] * 30
+
+
+def test_lists_of_sentences_when_asked_for(tmp_path, read):
+    path = put(tmp_path / "a.jsonl", jsonl([{"text": ["One.", "Two."]}, {"text": "Three."}, {"text": [1]}]))
+    result = read(path, sentence_lists=True)
+    assert (result.texts, result.texts[0].sentences, len(result.rejects)) == (
+        ["One. Two.", "Three."],
+        ["One.", "Two."],
+        1,
+    )
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "indented.json", "one-group.parquet", "stream.arrow"])

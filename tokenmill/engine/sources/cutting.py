@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from typing import BinaryIO
 
@@ -12,17 +13,16 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.sources import memo
 from tokenmill.engine.sources.choosing import count_eligible
-from tokenmill.engine.sources.compression import compression_of
+from tokenmill.engine.sources.compression import compression_of, inflate
 from tokenmill.engine.sources.model import File, Piece, Quota, Shard
 from tokenmill.engine.sources.opening import blocks_of, counted_in, is_one_document, opened, refusal
 from tokenmill.engine.sources.problems import Unreadable
 from tokenmill.engine.sources.reading import all_records, release
-from tokenmill.engine.sources.streams import chunks_of
+from tokenmill.engine.sources.streams import BLOCK_SIZE, chunks_of, peek
 
 _SMALLEST, _LARGEST = 8 << 20, 128 << 20
 _LARGEST_OF_SHORT_RECORDS = 32 << 20
 """A worker holds some bytes for each document of its shard."""
-_USUAL_COMPRESSION = 3
 
 
 class Cuts(Outcome):
@@ -79,10 +79,9 @@ def pieces_in_place(job: Job, uncut: Shard) -> list[Piece] | None:
     with opened(job, file) as stream:
         if file.format == "parquet":
             return _row_groups(job, uncut, stream)
-        head = stream.read(16)
-        size = sum(side.size for side in sides) * (_USUAL_COMPRESSION if compression_of(head) else 1)
-        if size <= first_size:
+        if uncut.size <= first_size and (size := sum(_size(job, side, first_size) for side in sides)) <= first_size:
             return [structs.replace(uncut.piece, size=size)]
+        head = stream.read(16)
         by_line = file.format in ("jsonl", "json") or (file.format == "text" and settings.text_unit == "line")
         stream.seek(0)
         if not by_line or len(sides) > 1 or compression_of(head) or settings.encoding != "utf-8":
@@ -92,6 +91,20 @@ def pieces_in_place(job: Job, uncut: Shard) -> list[Piece] | None:
         next(blocks_of(stream, file, settings, 1 << 16), None)  # Refuses what is not of this format at all.
         borders = _line_borders(job, uncut, stream, file, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
         return [Piece(size=b - a, progress=b - a, start=a, stop=b) for a, b in pairwise(borders)]
+
+
+def _size(job: Job, file: File, enough: int) -> int:
+    """A file's inflated size, or any number above `enough`. Repetitive text shrinks a thousandfold."""
+    with opened(job, file) as stream:
+        head, chunks = peek(chunks_of(stream, 1 << 16), 16)
+        if not (kind := compression_of(head)):
+            return file.size
+        size = 0
+        with suppress(Unreadable):  # Reading it will tell what is wrong.
+            for chunk in inflate(kind, chunks, BLOCK_SIZE):
+                if (size := size + len(chunk)) > enough:
+                    break
+        return size
 
 
 def _line_borders(job: Job, uncut: Shard, stream: BinaryIO, file: File, start: int) -> Iterator[int]:

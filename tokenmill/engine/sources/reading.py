@@ -194,6 +194,8 @@ def locate(shard: Shard, file: int, line: int) -> str:
         return position(side, piece.lines_before + line, "row")
     if piece.stop is not None:
         return position(side, lines_before(side, piece.start) + line)
+    if side.place != "local":
+        return position(side, line)
     with Path(side.path).open("rb") as stream:
         return position(side, line, counted_in(stream, side, shard.settings))
 

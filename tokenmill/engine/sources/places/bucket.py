@@ -24,7 +24,8 @@ def _is_s3(address: Address) -> bool:
 
 def _file_system(address: Address) -> Any:
     if not _is_s3(address):
-        return import_extra("gcsfs", "gcs").GCSFileSystem(use_listings_cache=False)
+        # The package's default class adds experimental calls over gRPC, which reading does not need.
+        return import_extra("gcsfs", "gcs").core.GCSFileSystem(use_listings_cache=False)
     key, _, secret = split_login(address.url)[1].partition(":")
     login = {"key": unquote(key), "secret": unquote(secret)} if key else {}
     return import_extra("s3fs", "s3").S3FileSystem(use_listings_cache=False, **login)

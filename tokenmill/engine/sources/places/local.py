@@ -3,12 +3,13 @@
 import os
 import stat
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import stamp
-from tokenmill.engine.job import PRIVATE_FOLDER, Job
+from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import Parts, covers, has_wildcards, is_hidden, may_hold_matches, split_glob
 from tokenmill.engine.sources.places import Address, Entry, Found
@@ -38,11 +39,11 @@ def check(address: Address) -> int:
 def find(job: Job, address: Address) -> Found:
     check(address)
     root, pattern = _root_and_pattern(address)
-    real, own = Path(root).resolve(), _OwnFiles(job)
+    real = Path(root).resolve()
     if real.is_dir():
-        walk = _Walk(address, own, pattern, root if not root or root.endswith("/") else root + "/")
+        walk = _Walk(address, job.folders, pattern, root if not root or root.endswith("/") else root + "/")
         return Found(list(walk.entries(real, (), {real})), pattern, walk.passed_over)
-    if own.has(str(real)) or real.is_relative_to(job.folders.private):
+    if str(real) in _own_files(job.folders) or real.is_relative_to(job.folders.private):
         raise TokenmillError(f"{address.name} is a file that this build would replace. Choose another --out.")
     return Found([_entry(address, Path(root).name, root, str(real))])
 
@@ -65,23 +66,25 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
     return Entry(_printable(relative), file, modified, problem=problem)
 
 
-class _OwnFiles:
-    """What this build has written or will write."""
+def _own_files(folders: Folders) -> frozenset[str]:
+    """What the last build into this folder wrote."""
+    from tokenmill.engine.output.manifest import MANIFEST
+    from tokenmill.engine.output.previous import record_path
 
-    def __init__(self, job: Job) -> None:
-        from tokenmill.engine.output.previous import Previous
+    return _written(folders, stamp(record_path(folders)), stamp(folders.home / MANIFEST))
 
-        folders = job.folders
-        self.folders = {folders.out, folders.home, folders.cache}
-        self._files = {os.path.normpath(folders.home / path) for path in Previous(folders).built.files}
 
-    def has(self, path: str) -> bool:
-        return path in self._files
+@lru_cache(maxsize=1)  # A shell may have expanded a glob into thousands of sources.
+def _written(folders: Folders, *stamps: str | None) -> frozenset[str]:
+    from tokenmill.engine.output.previous import Previous
+
+    return frozenset(os.path.normpath(folders.home / path) for path in Previous(folders).built.files)
 
 
 class _Walk:
-    def __init__(self, address: Address, own: _OwnFiles, pattern: Parts, prefix: str) -> None:
-        self.address, self.own, self.pattern, self.prefix = address, own, pattern, prefix
+    def __init__(self, address: Address, folders: Folders, pattern: Parts, prefix: str) -> None:
+        self.address, self.pattern, self.prefix = address, pattern, prefix
+        self.own_files, self.own_folders = _own_files(folders), {folders.out, folders.home, folders.cache}
         self.passed_over: list[str] = []
 
     def entries(self, folder: Path, parts: Parts, seen: set[Path]) -> Iterator[Entry]:
@@ -92,13 +95,14 @@ class _Walk:
         for child in children:
             inner = (*parts, child.name)
             relative, path = "/".join(inner), os.path.realpath(child) if child.is_symlink() else child.path
-            if not os.path.isdir(path):  # noqa: PTH112 - false for a loop of links, where Path raises
-                if covers(inner, self.pattern) and not self.own.has(path):
+            if not (os.path.isdir(path) if child.is_symlink() else child.is_dir()):  # noqa: PTH112
+                if covers(inner, self.pattern) and path not in self.own_files:
                     yield _entry(self.address, relative, self.prefix + relative, path)
             elif may_hold_matches(inner, self.pattern) and Path(path) not in seen and child.name != PRIVATE_FOLDER:
                 if is_hidden(child.name, self.pattern):
-                    self._pass_over(inner, "/")
-                elif Path(path) in self.own.folders or Path(path, PRIVATE_FOLDER, "built").exists():
+                    if child.name != "__pycache__":  # Too many to mention, and never data.
+                        self._pass_over(inner, "/")
+                elif Path(path) in self.own_folders or Path(path, PRIVATE_FOLDER, "built").exists():
                     self._pass_over(inner, "/ (tokenmill's output)")
                 else:
                     seen.add(Path(path))

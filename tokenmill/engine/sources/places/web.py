@@ -25,8 +25,9 @@ from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unrea
 from tokenmill.engine.sources.streams import BLOCK_SIZE
 
 _TIMEOUT, _FIRST_TIMEOUT = 60, 15
-_SIGNATURE = re.compile(
-    r"(?i)x-(amz|goog)-.*|.*(sig|signature|token|key|keyid|accessid|expires|policy|-id)|s[eptv]|sk.+"
+_SIGNATURE = re.compile(r"(?i)(?:^|&)(?:x-amz-|x-goog-)?(?:signature|sig)=")
+_PART_OF_SIGNATURE = re.compile(
+    r"(?i)x-(amz|goog)-.*|sig|signature|expires|policy|key-pair-id|\w+access\w*id|s[et]|sk..?"
 )
 _SELF_CHECKING = (*SUFFIXES, ".parquet", ".arrow")
 _UNMARKED = "unmarked"
@@ -98,7 +99,9 @@ def _version(response: Any) -> str | None:
 def resource(address: Address) -> str:
     """A hash that tells URLs apart, but is the same for a URL that is signed again."""
     url = urlsplit(split_login(address.url)[0])
-    query = [each for each in url.query.split("&") if not _SIGNATURE.fullmatch(each.partition("=")[0])]
+    query = url.query.split("&")
+    if _SIGNATURE.search(url.query):
+        query = [each for each in query if not _PART_OF_SIGNATURE.fullmatch(each.partition("=")[0])]
     return key_of(url.netloc, url.path, query)
 
 

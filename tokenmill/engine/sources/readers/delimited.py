@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
+from typing import Any
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, missing_field, not_decodable
 from tokenmill.engine.sources.readers import Batch
 from tokenmill.engine.sources.readers.fields import choices
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import OVERLONG, count_lines, whole_lines, whole_records
+from tokenmill.engine.sources.streams import OVERLONG, count_lines, peek, whole_lines, whole_records
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"
@@ -23,6 +24,7 @@ _SAY_WHICH = "Pass --quoting none if quote marks are part of the text, or --quot
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
+    """With the space that follows it, in a file that was typed that way."""
     header: bytes
     width: int
     wanted: list[int]
@@ -31,15 +33,17 @@ class _Layout:
 @cache
 def _record(delimiter: str, quoted: bool) -> bytes:
     """A pattern for one record, which ends where the csv module's would."""
-    mark = re.escape(delimiter.encode())
+    mark = re.escape(delimiter[0].encode())
     cell = rb'(?:"(?:[^"]++|"")*+"[^%b\n]*+|(?!")[^%b\n]*+)' % (mark, mark)
+    cell = b" *+" * (len(delimiter) > 1) + cell
     return rb"(?:%b(?:%b%b)*+\n)" % (cell, mark, cell) if quoted else rb"(?:[^\n]*+\n)"
 
 
-def _rows(text: str, delimiter: str, settings: Settings) -> "csv._reader.Reader":  # type: ignore[name-defined]
+def _rows(text: str, delimiter: str, settings: Settings) -> Any:
     csv.field_size_limit(2 * MAX_RECORD)
-    quoting = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
-    return csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    quoting: Any = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
+    lines, spaced = io.StringIO(text, newline="\n"), len(delimiter) > 1
+    return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=spaced, quoting=quoting, strict=True)
 
 
 def _layout(block: bytes, usual: str, settings: Settings) -> _Layout:
@@ -53,12 +57,15 @@ def _layout(block: bytes, usual: str, settings: Settings) -> _Layout:
             except csv.Error:
                 continue
             header = match[0]
+            if delimiter != "\t" and 0 < header.count(delimiter.encode()) == header.count(f"{delimiter} ".encode()):
+                delimiter += " "
+                names = [name.strip('"') for name in names]
         wanted = [_column(field, names) for field in settings.fields]
         if None not in wanted:
             return _Layout(delimiter, header, len(names), [index for index in wanted if index is not None])
         seen = max(seen, names, key=len)
     if not seen:
-        raise Unreadable("its first row is not a header. Check its quote marks, and that lines end in LF or CRLF")
+        raise Unreadable("its first row is not a header. Check its quote marks")
     field = next(field for field in settings.fields if _column(field, seen) is None)
     raise Unreadable(f"{missing_field(field, seen)}. The first row must be the header, or else pass --column-names")
 
@@ -71,6 +78,9 @@ def _column(field: str, names: list[str]) -> int | None:
 
 
 def blocks(usual: str, chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
+    head, chunks = peek(chunks)
+    if re.match(rb'(?:"[^"]*+"|[^"\r\n])*+\r++[^\n]', head):  # As Excel's "CSV (Macintosh)" ends its lines.
+        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
     lines, first = whole_lines(chunks), b""
     while len(first) < 1 << 16 and (block := next(lines, b"")):
         if block == OVERLONG:
