@@ -205,7 +205,7 @@ def test_a_bert_vocabulary_follows_berts_original_code(lowercase, tmp_path):
     assert private == [auto.unk_token_id]
     assert sigma == auto.encode("οδος" if lowercase else "ΟΔΟΣ", add_special_tokens=False)
     saved_on_windows = tmp_path / "vocab.txt"
-    saved_on_windows.write_bytes(b"\xef\xbb\xbf" + Path(vocab).read_bytes().replace(b"\n", b"\r\n"))
+    saved_on_windows.write_bytes(b"\xef\xbb\xbf" + Path(vocab).read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert resolved(saved_on_windows, lowercase=lowercase).identity == resolved(vocab, lowercase=lowercase).identity
 
 
@@ -214,7 +214,7 @@ def test_a_bert_vocabulary_follows_berts_original_code(lowercase, tmp_path):
     [
         ("missing.json", None, "There is no tokenizer at"),
         ("tokenizer.json", b'{"model": ', "cannot be read as a tokenizer"),
-        ("tokenizer.json", b"\xff\xfe{", "cannot be read as a tokenizer"),
+        ("tokenizer.json", b"\xff\xfe{", "is not UTF-8"),
         ("spm.model", b"version 1\n", "not a SentencePiece model"),
         ("spm.model", b"", "not a SentencePiece model"),
         ("vocab.txt", b"a\n", "--lowercase or --no-lowercase"),

@@ -11,7 +11,7 @@ from tokenmill.engine.arrays import Array
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
-from tokenmill.engine.tokenizers.guards.audit import Audit
+from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
 from tokenmill.engine.tokenizers.guards.routing import Router
 from tokenmill.engine.tokenizers.guards.scan import Scanner
 from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
@@ -86,13 +86,13 @@ class ShardEncoder:
 
     @contextmanager
     def _banning(self) -> Iterator[None]:
-        """An engine that crashes is treated like one that is wrong."""
+        """A crash bans an engine too, but only in this build's cache, since the machine may be at fault."""
         try:
             yield
         except BaseException as error:
             if not is_engine_fault(error):
                 raise
-            self._trial.ban()
+            self._trial.ban(for_user=isinstance(error, Mismatch))
             raise self._start_over() from error
 
     def _start_over(self) -> StartOver:

@@ -73,8 +73,8 @@ class Trial:
     def banned(self) -> bool:
         return bool(self._shelf.read(f"{self._key}.ban", bool))
 
-    def ban(self) -> None:
-        self._shelf.write(f"{self._key}.ban", True)
+    def ban(self, *, for_user: bool) -> None:
+        self._shelf.write(f"{self._key}.ban", True, for_user=for_user)
 
 
 def is_engine_fault(error: BaseException) -> bool:

@@ -39,7 +39,7 @@ def save_json(path: Path, folder: Path) -> None:
             settings |= {key: value for key, value in _read_object(beside).items() if value is not None}
     names = {role: settings.get(f"{role}_token") for role in ROLES}
     names = {role: name.get("content") if isinstance(name, dict) else name for role, name in names.items()}
-    shutil.copyfile(path, folder / "tokenizer.json")
+    (folder / "tokenizer.json").write_text(_read_text(path), "utf-8")
     if path.with_name(TEMPLATE).is_file():
         shutil.copyfile(path.with_name(TEMPLATE), folder / TEMPLATE)
     _describe(path, folder, names, settings.get("chat_template"))
@@ -55,7 +55,7 @@ def save_gpt2_vocabulary(path: Path, merges: Path, folder: Path) -> None:
 
 
 def save_bert_vocabulary(path: Path, folder: Path, *, lowercase: bool) -> None:
-    lines = _read_text(path).removesuffix("\n").split("\n")
+    lines = _read_text(path).rstrip().split("\n")
     vocab = {line.strip(): token for token, line in enumerate(lines)}
     if missing := [token for token in ("[UNK]", "[CLS]", "[SEP]") if token not in vocab]:
         raise TokenmillError(f"{path} is not a BERT vocabulary: it has no {missing[0]}. Check --tokenizer.")

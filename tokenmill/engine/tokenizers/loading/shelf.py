@@ -39,10 +39,10 @@ class Shelf:
                 return record
         return None
 
-    def write(self, name: str, record: Any) -> None:
+    def write(self, name: str, record: Any, *, for_user: bool = True) -> None:
         data = seal(record).encode()
         write_atomically(self.home / name, data)
-        for place in self._places[1:]:
+        for place in self._places[1:] if for_user else ():
             with suppress(OSError):
                 write_atomically(place / name, data)
 

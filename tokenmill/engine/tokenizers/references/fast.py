@@ -37,7 +37,7 @@ def spec_of(backend: Any) -> Spec:
 
 def read_spec(path: Path) -> Spec:
     """A tokenizer.json as the library understands it, with its defaults filled in and its rounding."""
-    return spec_of(Tokenizer.from_str(path.read_text("utf-8-sig")))
+    return spec_of(Tokenizer.from_str(path.read_text("utf-8")))
 
 
 def spec_in(folder: Path, card: Card) -> Spec:
