@@ -57,6 +57,7 @@ def test_it_lists_what_would_fail(plan, corpus, tmp_path, out):
         (["--field", "body"], "body"),
         (["--token-budget", "1B"], "--max-epochs"),
         (["--min-tokens", 100_000], "No documents would be left"),
+        (["--files", 500], "too few rows"),
         (["--test", 0.00001], "test split would be empty"),
     ]:
         assert message in plan(corpus, *arguments, status=1)["problems"][0]
@@ -64,6 +65,8 @@ def test_it_lists_what_would_fail(plan, corpus, tmp_path, out):
     assert "line 121" in plan(corpus, status=1)["problems"][0]
     assert plan(corpus, "--on-bad-record", "skip")["dropped"] == {"bad_record": 1}
     assert not out.exists()
+    write_jsonl(out / "train" / "data_text_document.bin", ["someone else's"])
+    assert "is in the way" in plan(corpus, "--on-bad-record", "skip", status=1)["problems"][0]
 
 
 def test_a_tokenizer_that_is_yet_to_be_trained(cli, corpus, out):

@@ -73,6 +73,17 @@ def test_a_damaged_pile_is_made_again(mill, tmp_path, monkeypatch):
     assert data_files(tmp_path / "out") == data_files(tmp_path / "sound")
 
 
+def test_an_interrupted_shuffle_resumes_from_its_piles(mill, tmp_path, monkeypatch):
+    texts = numbered("text", 300)
+    source = write_jsonl(tmp_path / "a.jsonl", texts * 2)
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr("tokenmill.engine.output.trace.encode", lambda *_: 1 / 0)
+        mill(source, shuffle=True, dedup=True)
+    mill(source, shuffle=True, dedup=True)
+    assert stage_counts(tmp_path / "out", "pack")[0] == 0
+    assert sorted(texts_in(tmp_path / "out")) == sorted(texts)
+
+
 def test_several_fields_and_empty_documents_stay_together(mill, tmp_path, tiny_piles):
     tiny_piles()
     records = [{"a": f"a{number}" * (number % 3), "b": f"b{number}" * (number % 2)} for number in range(400)]

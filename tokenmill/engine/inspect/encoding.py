@@ -152,7 +152,7 @@ def _encode(job: Job, columns: list[list[Any]]) -> list[Units]:
     recipe = job.recipe
     encoded = []
     for tokenizer, values in zip(job.tokenizers, columns if recipe.chat else prepared(recipe, columns), strict=True):
-        encoder = open_encoder(job, tokenizer, seed="", size=1, share=0, parse=recipe.parses_controls)
+        encoder = open_encoder(job, tokenizer, seed="", share=0, parse=recipe.parses_controls)
         encoded.append(unit_kind(job).encode(job, tokenizer, encoder, values))
     return encoded
 

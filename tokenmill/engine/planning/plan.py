@@ -15,10 +15,13 @@ from tokenmill.engine import tokenizers
 from tokenmill.engine.chat import with_template
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import FileSet
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.order.runs import Stream
 from tokenmill.engine.output.manifest import MANIFEST
 from tokenmill.engine.output.previous import REPORT, RUN, Previous
+from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.planning.estimate import Estimate
 from tokenmill.engine.planning.space import Space, free_space, shortage, space_for
@@ -80,7 +83,9 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
                 plan.notes += listings[-1].notes
         with _noting(plan):
             if recipe.trained_columns:
-                plan.notes.append("The tokenizer is yet to be trained, so the figures count UTF-8 bytes as tokens.")
+                plan.notes.append(
+                    "The tokenizer is yet to be trained, which is not tried here. Bytes stand in for its tokens."
+                )
             job = _resolved(_with_stand_in(job) if recipe.trained_columns else job, plan)
             if len(listings) == len(recipe.sources):
                 _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
@@ -155,7 +160,10 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
     plan.dropped = dict(+dropped)
     plan.disk = space = space_for(estimate, uncached)
     plan.free = None if math.isinf(free := free_space(folders.home)) else round(free)
-    plan.up_to_date = Previous(folders).is_current(Intake(job, estimate.listings).key)
+    if not plan.problems:
+        with _noting(plan):
+            _check_files(replace(job, folders=folders), plan)
+    plan.up_to_date = not plan.problems and Previous(folders).is_current(Intake(job, estimate.listings).key)
     if plan.up_to_date:
         plan.seconds = _START_SECONDS
         return
@@ -163,6 +171,16 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
     plan.seconds = round(_START_SECONDS + max(seconds / cores, writing), 1)
     if problem := shortage(replace(job, folders=folders), space):
         plan.problems.append(problem)
+
+
+def _check_files(job: Job, plan: Plan) -> None:
+    format, previous = format_of(job), Previous(job.folders)
+    for split, expected in plan.splits.items():
+        asked = job.recipe.files_in(split) or 1
+        if expected["rows"] * (1 if plan.exact else _LEEWAY) < asked > 1 and not format.allows_empty_files:
+            raise TokenmillError(f"The {split} split has too few rows for {asked:,} files. Lower --files.")
+        if not job.folders.remote_out and not job.recipe.separate_sources:
+            previous.refuse_foreign(full_layout(job, FileSet(Stream(split), 0, asked), {}))
 
 
 def _mixed(estimate: Estimate, plan: Plan) -> Estimate:
