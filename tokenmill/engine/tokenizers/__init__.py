@@ -27,9 +27,7 @@ def warm(tokenizer: Tokenizer, *, parse: bool = False) -> None:
     ShardEncoder(tokenizer, parse=parse, seed="", share=1).encode([b"Ready."])
 
 
-def open_encoder(
-    job: Job, tokenizer: Tokenizer, *, seed: str, share: float, parse: bool | None = None, size: int = 0
-) -> Encoder:
+def open_encoder(job: Job, tokenizer: Tokenizer, *, seed: str, share: float, parse: bool | None = None) -> Encoder:
     """An encoder for a shard that is at most `share` of the build's input.
 
     `parse` overrides the recipe's --special-tokens.
