@@ -36,7 +36,7 @@ def test_every_pair_comes_out_once_in_tars_of_equal_count(mill, small_windows, t
     assert all(batch["src"].size + batch["tgt"].size <= 1000 for batch in batches.values())
     assert {(side.dtype.name, side.ndim) for batch in batches.values() for side in batch.values()} == {("int64", 2)}
     found = [
-        [np.trim_zeros(side - PAD, "b").__add__(PAD).tolist() for side in pair]
+        [side[: (side != PAD).sum()].tolist() for side in pair]
         for batch in batches.values()
         for pair in zip(batch["src"], batch["tgt"], strict=True)
     ]

@@ -121,3 +121,13 @@ def test_megatron_by_sentence_ends_a_document_in_one_eos(ids, options, expected,
     rows = plan([[2, 1]], ids=ids, format="megatron", split_sentences=True, **options)
     assert (ids_of(rows), listed(rows.sequences())) == ([expected], [lengths])
     assert ledger_of(rows)["tokens"]["added"] == len(expected) - 3
+
+
+def test_sentences_are_framed_alike_across_the_planners_steps(monkeypatch):
+    monkeypatch.setattr("tokenmill.engine.packing.none._SPANS_AT_A_TIME", 2)
+    rows = plan(
+        [[1, 1, 1], [], [2], [1, 1]], ids={"prefix": (CLS,), "cls": None}, format="megatron", split_sentences=True
+    )
+    assert ids_of(rows) == [[CLS, 0, 1, 2, SEP], [], [CLS, 3, 4, SEP], [CLS, 5, 6, SEP]]
+    assert listed(rows.sequences()) == [[2, 1, 2], [], [4], [2, 2]]
+    assert ledger_of(rows)["documents"]["written"] == 4

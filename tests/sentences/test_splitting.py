@@ -90,3 +90,13 @@ def test_borders_are_those_of_sentencex():
     found = [bytes(ids).decode() for ids in listed(sentences.encode(job, job.tokenizer, None, texts).ids)]
     expected = [sentence for text in texts for sentence in sentencex.segment("en", text) if sentence.strip()]
     assert [re.sub(r"\s+", " ", line) for line in found] == [" ".join(each.split()) for each in expected]
+
+
+def test_a_no_break_space_before_a_full_stop(split, capfd):
+    assert split(["C'est la vitamine A\xa0. Elle sert\u202f! Oui."])[0][-1] == "Oui."
+    assert "panicked" not in capfd.readouterr().err
+
+
+def test_a_panic_in_sentencex_loses_no_text(monkeypatch):
+    monkeypatch.setattr(splitting, "_WIDE_SPACES", "")
+    assert splitting.splitter_of(make_job(format="sentences"))("A\xa0.") == [3]

@@ -29,7 +29,7 @@ _END = op.SETITEMS + op.STOP
 @functools.lru_cache(1 << 12)
 def _array_head(key: str, rows: int, width: int) -> bytes:
     shape = _SHAPE.pack(op.BININT, rows, op.BININT, width)
-    return _text(key) + _BEFORE_SHAPE + shape + _AFTER_SHAPE + (8 * rows * width).to_bytes(8, "little")
+    return _text(key) + _BEFORE_SHAPE + shape + _AFTER_SHAPE + (8 * rows * width % 2**64).to_bytes(8, "little")
 
 
 def dump(arrays: dict[str, Array]) -> list[bytes | memoryview]:
@@ -54,9 +54,9 @@ def load(data: Array, keys: Sequence[str]) -> list[Array]:
     for key in keys:
         shape = data[at + len(_text(key) + _BEFORE_SHAPE) :][: _SHAPE.size].tobytes().ljust(_SHAPE.size)
         _, rows, _, width = _SHAPE.unpack(shape)
-        if min(rows, width) < 0 or 8 * rows * width > len(data):
+        skip(_array_head(key, abs(rows), abs(width)))
+        if at + 8 * rows * width > len(data):
             raise ValueError("a batch is larger than its member")
-        skip(_array_head(key, rows, width))
         arrays.append(data[at : at + 8 * rows * width].view("<i8").reshape(rows, width))
         at += 8 * rows * width
         skip(_AFTER_DATA)

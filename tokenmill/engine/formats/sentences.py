@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, gather, group_sums, literal, offsets_of
+from tokenmill.engine.arrays import Array, Ragged, gather, literal, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.reading import Reader, StoredRows, damaged
-from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.packing.rows import Rows, row_sums
 
 _NEWLINE = ord("\n")
 _SCAN_SIZE = 1 << 22
@@ -25,7 +25,7 @@ class Sentences(Format):
         return int(rows.lengths.sum() + rows.spans.values["opens"].sum()) + len(rows)
 
     def weights(self, rows: Rows) -> Array:
-        return np.maximum(group_sums(rows.spans.values["opens"], rows.spans.offsets), 1)
+        return np.maximum(row_sums(rows.spans, "opens"), 1)
 
     def encode(self, pieces: Iterable[Rows], part: Part) -> None:
         for rows in pieces:

@@ -135,13 +135,13 @@ def _walk(data: Array, at: int, stop: int, sizes: Array) -> int:
     """Note the size of each whole record that starts from `at` up to `stop`, and return how many there are."""
     count = 0
     while at < stop and at + _HEADER_SIZE <= len(data) and count < len(sizes):
-        size = _HEADER_SIZE + _CHECKSUM_SIZE
+        size = np.int64(_HEADER_SIZE + _CHECKSUM_SIZE)
         for byte in range(4):
             size += np.int64(data[at + byte]) << 8 * byte
         if at + size > len(data):
             break
         sizes[count] = size
-        at += size
+        at += int(size)
         count += 1
     return count
 

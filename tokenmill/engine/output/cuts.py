@@ -1,13 +1,17 @@
 """Pack windows, and share their rows out among files."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from itertools import accumulate, groupby, pairwise
 
+import numpy as np
 from msgspec import Struct
 
 from tokenmill import __version__
 from tokenmill.engine import store
+from tokenmill.engine.arrays import Array, offsets_of
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.formats import format_of
@@ -22,6 +26,9 @@ from tokenmill.engine.recipe.chat import ChatOptions
 from tokenmill.engine.recipe.output import OutputOptions
 from tokenmill.engine.recipe.output_rules import FOLDER_PER_SPLIT
 
+# In a stream of more windows than this, a file's share dwarfs any one row.
+_FEW = 64
+
 
 class Packed(Outcome):
     """A plan's totals; `tokens` includes padding. The plan is cheaper to make again than to store and guard."""
@@ -31,6 +38,8 @@ class Packed(Outcome):
     bulk: int | None
     """The exact size of its bytes in the bulk section, if the plan decides that."""
     dropped: Counts
+    heaviest: list[tuple[int, int]]
+    """Where those rows start that might outweigh a whole file, and their weights."""
 
 
 class Cut(Struct, frozen=True):
@@ -60,14 +69,22 @@ def output_key(job: Job) -> str:
 def pack_window(job: Job, window: Window) -> Packed:
     rows, format = plan_rows(job, window), format_of(job)
     sizes = [format.bulk_size(piece) for piece in rows.in_pieces()]
+    weights = format.weights(rows)
     return Packed(
         documents=len(rows.window.documents) - rows.window.lead,
         tokens=int(rows.lengths.sum()),
         rows=len(rows),
-        weight=int(format.weights(rows).sum()),
+        weight=int(weights.sum()),
         bulk=None if None in sizes else sum(filter(None, sizes)),
         dropped=dict(rows.dropped),
+        heaviest=_heaviest(weights, job.recipe.files_in(window.stream.split) or 1) if window.number < _FEW else [],
     )
+
+
+def _heaviest(weights: Array, files: int) -> list[tuple[int, int]]:
+    heavy = np.flatnonzero(weights > 1)
+    heavy = heavy[np.argsort(-weights[heavy], kind="stable")[: files - 1]]
+    return list(zip(offsets_of(weights)[heavy].tolist(), weights[heavy].tolist(), strict=True))
 
 
 def cut_into_files(job: Job, windows: Iterable[tuple[Window, Packed]]) -> Iterator[Cut]:
@@ -110,7 +127,10 @@ def _balance(format: Format, stream: Stream, windows: list[tuple[Window, Packed]
     count = format.file_count(stream.split, sum(plan.tokens for plan in plans), sum(plan.weight for plan in plans))
     extras = _extra_batches(stream, plans, count) if format.even_files else [0] * len(plans)
     starts = [0, *accumulate(plan.weight + extra for plan, extra in zip(plans, extras, strict=True))]
-    borders = [-(-starts[-1] * number // count) for number in range(count + 1)]
+    heaviest = [
+        (at + start, weight) for at, plan in zip(starts, plans, strict=False) for start, weight in plan.heaviest
+    ]
+    borders = _borders(starts[-1], count, heaviest)
     if not (format.even_files or format.recipe.files_in(stream.split)):
         borders = _at_windows(borders, starts)
 
@@ -124,12 +144,29 @@ def _balance(format: Format, stream: Stream, windows: list[tuple[Window, Packed]
             offset = None if offset is None or packed.bulk is None or start else offset + packed.bulk
 
 
+def _borders(total: int, count: int, heaviest: list[tuple[int, int]]) -> list[int]:
+    """Equal shares of the weight. A row that outweighs a share counts as just one, so that it leaves no file empty."""
+    capped, shares = [], count
+    for start, weight in sorted(heaviest, key=lambda row: -row[1]):
+        if total > weight > total / shares:
+            capped.append((start, weight))
+            total, shares = total - weight, shares - 1
+    capped.sort(reverse=True)
+    share, excess, borders = Fraction(total, shares), Fraction(0), []
+    for number in range(count + 1):
+        while capped and capped[-1][0] < number * share + excess:
+            excess += capped.pop()[1] - share
+        borders.append(math.ceil(number * share + excess))
+    return borders
+
+
 def _at_windows(borders: list[int], starts: list[int]) -> list[int]:
     """Move borders between files to the nearest between windows. Then every part's place in its file is known."""
-    moved = [
-        min(starts[max(bisect_left(starts, border) - 1, 0) :][:2], key=lambda start: abs(start - border))
-        for border in borders
-    ]
+    moved = []
+    for border in borders:
+        after = bisect_left(starts, border)
+        before = starts[max(after - 1, 0)]
+        moved.append(before if border - before < starts[after] - border else starts[after])
     return moved if len(set(moved)) == len(moved) else borders
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.arrays import Array, offsets_of
-from tokenmill.engine.files import new_checksum
+from tokenmill.engine.files import let_go, new_checksum
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import BULK, FileSet, Section
 from tokenmill.engine.job import Job
@@ -137,12 +137,10 @@ class _Part:
             trace.encode(rows, self)
 
     def close(self) -> None:
-        if self._in_place and self._in_place.size and hasattr(os, "posix_fadvise"):
-            # Starts the disk on these bytes now, so that the final sync has little to wait for.
-            sink = self._in_place
-            os.posix_fadvise(sink.descriptor, sink.offset, sink.size, os.POSIX_FADV_DONTNEED)
         for sink in self._sinks.values():
             os.close(sink.descriptor)
+        if self._in_place and self._in_place.size:
+            let_go(self._in_place.path, self._in_place.offset, self._in_place.size)
 
     def blocks(self) -> dict[str, Block]:
         staging = self._job.folders.staging

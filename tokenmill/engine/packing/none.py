@@ -6,7 +6,10 @@ from tokenmill.engine.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.windows import OpenWindow
 from tokenmill.engine.packing import conversations
-from tokenmill.engine.packing.rows import Kind, Rows, added_spans, fill_rows, make_spans, side_by_side
+from tokenmill.engine.packing.rows import SPAN, Kind, Rows, added_spans, fill_rows, make_spans, side_by_side
+
+# A window may hold millions of short sentences, too many for whole arrays of intermediate results.
+_SPANS_AT_A_TIME = 1 << 15
 
 
 def plan(job: Job, window: OpenWindow) -> Rows:
@@ -14,26 +17,35 @@ def plan(job: Job, window: OpenWindow) -> Rows:
         kept, lengths, dropped = conversations.admit(job, window)
         return Rows(window, fill_rows(window, conversations.spans_of(job, window, kept, lengths)), dropped)
 
-    documents = window.documents
+    documents, tokenizer = window.documents, job.tokenizer
+    units, columns = documents.units.ravel(), documents.units.shape[1]
+    first_units = offsets_of(units)
     # A column with no units still gets a span, which is empty and opens no sequence.
-    counts = np.maximum(documents.units, 1)
-    real = np.repeat(documents.units.ravel() > 0, counts.ravel())
-    lengths = np.zeros(len(real), np.int64)
-    lengths[real] = documents.unit_lengths
-    document, column = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), counts.shape[1])
-    spans = make_spans(np.cumsum(lengths) - lengths, lengths, document, segment=column, opens=real)
-    if not job.recipe.split_sentences:
-        return Rows(window, Ragged.from_lengths(spans, counts.sum(axis=1)))
-    framed = _framed(job, window, spans, offsets_of(counts.ravel()))
-    return Rows(window, Ragged(framed.values, framed.offsets[offsets_of(counts.sum(axis=1))]))
+    first_spans = offsets_of(np.maximum(units, 1))
+    row_starts, count = first_spans[::columns], int(first_spans[-1])
+    most_marks = job.recipe.split_sentences * (len(tokenizer.prefix) + len(tokenizer.suffix) + 1)
+    out, offsets, filled = np.empty(count * (1 + most_marks), SPAN), row_starts.copy(), 0
+
+    for start in range(0, count, _SPANS_AT_A_TIME):
+        numbers = np.arange(start, min(start + _SPANS_AT_A_TIME, count))
+        cell = np.searchsorted(first_spans, numbers, side="right") - 1
+        within, real = numbers - first_spans[cell], units[cell] > 0
+        starts, stops = (documents.unit_offsets[first_units[cell] + within + step] for step in (0, real))
+        spans = make_spans(starts, stops - starts, cell // columns, segment=cell % columns, opens=real)
+        if job.recipe.split_sentences:
+            framed = _framed(job, window, spans, within == 0, within + 1 == units[cell])
+            rows = slice(*np.searchsorted(row_starts, [start, numbers[-1] + 1]))
+            offsets[rows], spans = filled + framed.offsets[row_starts[rows] - start], framed.values
+        out.view(np.uint8)[filled * SPAN.itemsize :][: spans.nbytes] = spans.view(np.uint8)
+        filled += len(spans)
+    offsets[-1] = filled
+    return Rows(window, Ragged(out[:filled], offsets))
 
 
-def _framed(job: Job, window: OpenWindow, sentences: Array, columns: Array) -> Ragged:
-    """Each sentence with the special tokens around it. `columns` says where each column's sentences start."""
+def _framed(job: Job, window: OpenWindow, sentences: Array, first: Array, last: Array) -> Ragged:
+    """Each sentence with the special tokens around it. `first` and `last` mark those that open and close a text."""
     recipe, tokenizer = job.recipe, job.tokenizer
     real = sentences["opens"].copy()
-    first, last = np.zeros((2, len(sentences)), bool)
-    first[columns[:-1]], last[columns[1:] - 1] = True, True
     prefix, suffix = tokenizer.prefix, tokenizer.suffix
     if tokenizer.cls in prefix and not (recipe.frame_sentences or recipe.bos):
         # Megatron's data sets for masked models add their own CLS and SEP to the sentences that they draw.

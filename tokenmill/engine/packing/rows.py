@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.engine.arrays import Array, Ragged, gather, group_sums, literal, offsets_of
+from tokenmill.engine.arrays import Array, Ragged, gather, literal, offsets_of
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.order.windows import OpenWindow
 
@@ -52,15 +52,24 @@ def added_spans(kind: Kind, token: int | None, length: Any, document: Array, **o
 
 def side_by_side(*columns: Array) -> Ragged:
     """For each index, the columns' spans in turn. Empty ones are left out, except in the first column of text."""
-    kept = np.stack([column["length"] > 0 for column in columns], axis=1)
-    for index, column in enumerate(columns):
+    kept = [column["length"] > 0 for column in columns]
+    for mask, column in zip(kept, columns, strict=True):
         # That span is what counts a document as written, even if it is empty.
         if len(column) and column["kind"][0] == Kind.TEXT:
-            kept[:, index] = True
+            mask[:] = True
             break
+    offsets = offsets_of(np.sum(kept, axis=0, dtype=np.int32))
     # Raw bytes are moved many times faster than records, which NumPy copies field by field.
-    table = np.stack([column.view(_RAW_SPAN) for column in columns], axis=1)
-    return Ragged.from_lengths(table[kept].view(SPAN), kept.sum(axis=1))
+    out, places = np.empty(offsets[-1], _RAW_SPAN), offsets[:-1].copy()
+    for mask, column in zip(kept, columns, strict=True):
+        out[places[mask]] = column.view(_RAW_SPAN)[mask]
+        places += mask
+    return Ragged(out.view(SPAN), offsets)
+
+
+def row_sums(spans: Ragged, name: str) -> Array:
+    """A field's total in each row, all of which have spans."""
+    return np.add.reduceat(spans.values[name], spans.offsets[:-1], dtype=np.int32).astype(np.int64)
 
 
 def fill_rows(window: OpenWindow, spans: Ragged) -> Ragged:
@@ -68,7 +77,7 @@ def fill_rows(window: OpenWindow, spans: Ragged) -> Ragged:
     job = window.job
     if not job.recipe.padded:
         return spans
-    missing = job.recipe.seq_len - group_sums(spans.values["length"], spans.offsets)
+    missing = job.recipe.seq_len - row_sums(spans, "length")
     ends = spans.offsets[1:][missing > 0]
     pads = added_spans(Kind.PAD, job.tokenizer.pad, missing[missing > 0], spans.values["document"][ends - 1])
     values = np.insert(spans.values.view(_RAW_SPAN), ends, pads.view(_RAW_SPAN)).view(SPAN)
@@ -91,7 +100,7 @@ class Rows:
     @cached_property
     def lengths(self) -> Array:
         """Each row's tokens, padding included."""
-        return group_sums(self.spans.values["length"], self.spans.offsets)
+        return row_sums(self.spans, "length")
 
     def part(self, start: int, stop: int) -> "Rows":
         offsets = self.spans.offsets[start : stop + 1]

@@ -13,6 +13,7 @@ Propose = Callable[[str], list[str]]
 # The libraries take quadratic time on some texts, so they see this many characters at a time.
 _PIECE = 1 << 14
 _LOOKAHEAD = _PIECE // 8
+_WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def splitter_of(job: Job) -> Callable[[str], list[int]]:
@@ -21,7 +22,26 @@ def splitter_of(job: Job) -> Callable[[str], list[int]]:
         return functools.partial(_lengths, punkt.tokenizer_of(job).tokenize, False)
     import sentencex
 
-    return functools.partial(_lengths, functools.partial(sentencex.segment, job.recipe.language), True)
+    language = job.recipe.language
+
+    def propose(text: str) -> list[str]:
+        try:
+            return sentencex.segment(language, text)
+        except BaseException as error:
+            # A fault in its Rust code costs this piece's borders, not the build. The class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            return [text]
+
+    return lambda text: _lengths(propose, True, text if text.isascii() else _with_plain_spaces(text))
+
+
+def _with_plain_spaces(text: str) -> str:
+    """sentencex panics on a space of several bytes before a full stop. The text keeps its length in characters."""
+    for space in _WIDE_SPACES:
+        if space in text:
+            text = text.replace(space, " ")
+    return text
 
 
 def _lengths(propose: Propose, splits_paragraphs: bool, text: str) -> list[int]:
