@@ -6,6 +6,7 @@ import re
 import secrets
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support import TOKENMILL, wait_until
+from tests.support import TOKENMILL, free_port, wait_until
 
 
 class Command(subprocess.Popen):
@@ -80,6 +81,30 @@ class Machine:
         """How many flow runs or task runs the embedded database has in each state."""
         with closing(sqlite3.connect(self.database)) as database:
             return dict(database.execute(f"SELECT state_type, count(*) FROM {table} GROUP BY 1"))
+
+
+class Cluster:
+    """A Dask scheduler, and the workers that join it. They have a working directory of their own."""
+
+    def __init__(self, folder, python=sys.executable):
+        folder.mkdir()
+        self._dask = [python, "-m", "dask"]
+        self.nodes, self.address = Machine(folder), f"tcp://127.0.0.1:{free_port()}"
+        options = ("--host", self.address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        self.scheduler = self.nodes.start("scheduler", *options, command=self._dask)
+
+    def join(self, wrapper=(), **environment):
+        options = ("--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", "--no-dashboard")
+        options += ("--dashboard-address", "127.0.0.1:0")
+        worker = self.nodes.start("worker", self.address, *options, command=[*wrapper, *self._dask], **environment)
+        assert any("Registered to" in line for line in worker.stderr)
+        return worker
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.nodes.switch_off()
 
 
 def stored_shards(out):

@@ -5,39 +5,19 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 
-from tests.production.processes import Machine, stored_shards
-from tests.support import data_files, free_port, sample_texts, wait_until, write_jsonl
+from tests.production.processes import Cluster, stored_shards
+from tests.support import data_files, sample_texts, wait_until, write_jsonl
 
-DASK = [sys.executable, "-m", "dask"]
 BUILD = ("build", "--tokenizer", "bytes", "--shard-size", "2kB")
-
-
-class Cluster:
-    """Its workers have another working directory than the build."""
-
-    def __init__(self, folder):
-        folder.mkdir()
-        self.nodes, self.address = Machine(folder), f"tcp://127.0.0.1:{free_port()}"
-        options = ("--host", self.address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-        self.scheduler = self.nodes.start("scheduler", *options, command=DASK)
-
-    def join(self, wrapper=(), **environment):
-        options = ("--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", "--no-dashboard")
-        options += ("--dashboard-address", "127.0.0.1:0")
-        worker = self.nodes.start("worker", self.address, *options, command=[*wrapper, *DASK], **environment)
-        assert any("Registered to" in line for line in worker.stderr)
-        return worker
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = Cluster(tmp_path / "nodes")
-    yield cluster
-    cluster.nodes.switch_off()
+    with Cluster(tmp_path / "nodes") as cluster:
+        yield cluster
 
 
 @pytest.fixture

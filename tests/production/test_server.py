@@ -119,6 +119,22 @@ def test_an_unreachable_server_is_a_short_message_without_its_password(machine):
     assert not (machine.folder / "out" / "manifest.json").exists()
 
 
+def test_a_server_that_is_lost_midway_is_a_short_message_and_the_build_resumes(machine):
+    port = free_port()
+    code = "import socket, threading; from tokenmill.runtime.embedded import serve; "
+    code += f"s = socket.create_server(('127.0.0.1', {port})); print(flush=True); serve(s, threading.Lock(), ui=False)"
+    with machine.start("-c", code, command=[sys.executable], DO_NOT_TRACK="1") as server:
+        server.stdout.readline()
+        settings = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_CLIENT_MAX_RETRIES": "1"}
+        with start_slow_build(machine, **settings) as build:
+            server.kill()
+            _, errors = build.communicate()
+    assert build.returncode == 1 and "Lost the Prefect server" in errors and "Traceback" not in errors, errors
+    assert not machine.processes()
+    machine.run(*SLOW_BUILD)
+    assert read_json(machine.folder, "out", "run.json")["stages"]["tokenize"]["cached"] >= 10
+
+
 def test_a_damaged_database_is_named(machine):
     machine.database.write_bytes(b"not a database" * 100)
     said = machine.run(*BUILD, status=1)

@@ -82,7 +82,13 @@ def _flock(path: Path) -> Iterator[bool]:
     """Yields whether the file system has such locks."""
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
+        try:
+            file = path.open("ab")
+        except FileNotFoundError:
+            if path.parent.exists():
+                raise
+            continue  # The last holder removed its empty folder as it left.
+        with file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 locked = True

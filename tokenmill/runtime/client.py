@@ -5,6 +5,7 @@ import logging
 import os
 import queue
 import secrets
+import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,6 +34,7 @@ Result = TypeVar("Result")
 for _module in ("fastapi.encoders", "prefect.flow_engine", "prefect.task_engine"):
     import_module(_module)
 
+_SECONDS_BEFORE_TRYING_AGAIN = 60
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
@@ -77,7 +79,9 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
             stack.enter_context(_silencer)
         server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
-            client = stack.enter_context(SyncClientContext.get_or_create()).client
+            hooks = {"event_hooks": _Breaker(keeper if embedded else None).hooks}
+            context = SyncClientContext.get_or_create() if nested else SyncClientContext(hooks)
+            client = stack.enter_context(context).client
             client.hello()
         except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
             raise TokenmillError(_unreachable(keeper if embedded else None, server, error)) from None
@@ -111,10 +115,29 @@ def _settings_for(embedded: Keeper | None, url: str | None) -> SettingsContext:
     if embedded:
         # The first request waits for the server, which may have a database to make.
         changes["api"] = {"url": embedded.url, "auth_string": SecretStr(embedded.password), "request_timeout": 300}
-        changes["client"] = {"server_version_check_enabled": False, "csrf_support_enabled": False, "max_retries": 2}
+        changes["client"] = {"server_version_check_enabled": False, "csrf_support_enabled": False}
     context = get_settings_context()
     groups = {name: getattr(context.settings, name).model_copy(update=values) for name, values in changes.items()}
     return SettingsContext(profile=context.profile, settings=context.settings.model_copy(update=groups))
+
+
+class _Breaker:
+    """Ends Prefect's retries when they are in vain. A failing flow makes many requests, of a minute each."""
+
+    def __init__(self, embedded: Keeper | None) -> None:
+        self._embedded, self._unanswered, self._last_try = embedded, 0, 0.0
+        self._most = get_current_settings().client.max_retries + 1
+        self.hooks = {"request": [self._before], "response": [self._after]}
+
+    def _before(self, _: httpx.Request) -> None:
+        if self._embedded and (failure := self._embedded.failure(0)):
+            raise httpx.TransportError(failure)
+        if self._unanswered >= self._most and time.monotonic() - self._last_try < _SECONDS_BEFORE_TRYING_AGAIN:
+            raise httpx.TransportError("it does not answer")
+        self._unanswered, self._last_try = self._unanswered + 1, time.monotonic()
+
+    def _after(self, _: httpx.Response) -> None:
+        self._unanswered = 0
 
 
 def name_of_server(url: str) -> str:

@@ -152,13 +152,15 @@ def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs tracebacks for faults that we report in a line, or recover from."""
-    logger = logging.getLogger("distributed")
-    before = logger.handlers, logger.propagate
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    handlers = logging.getLogger("distributed").handlers  # Dask's other loggers share these.
+    levels = [handler.level for handler in handlers]
+    for handler in handlers:
+        handler.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:
-        logger.handlers, logger.propagate = before
+        for handler, level in zip(handlers, levels, strict=True):
+            handler.setLevel(level)
 
 
 def _shared_folders(job: Job) -> list[Path]:

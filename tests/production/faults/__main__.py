@@ -76,6 +76,9 @@ class Site:
         files = (path for path in self.out.rglob("*") if path.is_file() and not path.is_relative_to(self.private))
         return {str(path.relative_to(self.out)): path.read_bytes() for path in files if path.name not in _OF_ONE_RUN}
 
+    def wrong_files(self):
+        return sorted({name for name, _ in self.contents().items() ^ self.clean[self.version].items()})
+
     def trial(self, kind, rng):
         """Returns how the build that met the fault ended, or None if it finished before the fault's step."""
         self.version = 1 - self.version
@@ -91,14 +94,14 @@ class Site:
         assert ending.how == "built" or kind not in kinds.MUST_BE_SURVIVED, ending.how
         found = self.contents()
         if ending.how == "built":
-            assert found == self.clean[self.version], "it succeeded, but with other bytes"
+            assert not self.wrong_files(), f"it succeeded, but got these wrong: {self.wrong_files()}"
         elif "manifest.json" in found:
             assert found in self.clean, "the folder has a manifest, but neither build"
         else:
             assert (self.private / "journal").exists(), "the old build is gone, and no commit is under way"
         again = self.build(Plan())
         assert again.how == "built", f"the second try: {again.how}"
-        assert self.contents() == self.clean[self.version], "the second try gave other bytes"
+        assert not self.wrong_files(), f"the second try got these wrong: {self.wrong_files()}"
         return ending.how if ending.struck else None
 
 
