@@ -1,7 +1,7 @@
 import pytest
 
-from tests.inspect.jobs import JOBS
-from tests.support import write_jsonl
+from tests.inspect.jobs import BERT, JOBS
+from tests.support import GPT2, write_jsonl
 from tokenmill.engine.errors import TokenmillError
 
 
@@ -21,6 +21,15 @@ def test_a_row_shows_borders_special_tokens_padding_and_places(mill, cli, tmp_pa
         cli("show", out, 3)
     with pytest.raises(TokenmillError, match="no test split"):
         cli("show", out, 0, "--split", "test")
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "shown"),
+    [(GPT2, "Héllo <|endoftext|> you⟦<|endoftext|>⟧"), (BERT, "⟦[CLS]⟧ Héllo < | endoftext | > you⟦[SEP]⟧")],
+)
+def test_a_control_string_that_stayed_text_is_not_marked(mill, cli, tmp_path, out, tokenizer, shown):
+    mill(write_jsonl(tmp_path / "a.jsonl", ["Héllo <|endoftext|> you"]), tokenizer=tokenizer, special_tokens="text")
+    assert cli("show", out, 0).output.splitlines()[-1] == shown
 
 
 def test_the_summary_and_held_out_rows(mill, cli, corpus, out):

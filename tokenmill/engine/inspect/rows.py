@@ -11,7 +11,8 @@ from tokenmill.engine.arrays import Array, offsets_of
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.output import Output, Part
-from tokenmill.engine.tokenizers import decode_pieces
+from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.loaded import reference_in
 
 Kind = Literal["text", "special", "padding", "skipped"]
 _KINDS: tuple[Kind, ...] = ("text", "special", "padding", "skipped")
@@ -129,6 +130,17 @@ def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
     return kinds
 
 
+def _spell(output: Output, column: int, ids: list[int]) -> list[str]:
+    folder, recipe = output.tokenizer_folder(column), output.manifest["recipe"]
+    card = Card.read(folder)
+    if card.remote_code:  # Looking at a build must not run the code that came with it.
+        return [f"<{token}>" for token in ids]
+    # In the build's own mode, which its workers have loaded already. That mode may not know the special tokens.
+    reference = reference_in(folder, recipe["special_tokens"] == "parse" or recipe["chat"])
+    names = {token: name for name, token in card.controls.items()}
+    return [names.get(token, piece) for token, piece in zip(ids, reference.pieces(ids), strict=True)]
+
+
 class _Decoder:
     def __init__(self, output: Output, stored: StoredRows, kinds: Array) -> None:
         self._kinds, self._learned = kinds, stored.learned
@@ -142,7 +154,7 @@ class _Decoder:
         tokenizers = output.manifest["tokenizers"]
         for column, tokenizer in enumerate(tokenizers):
             if len(mine := np.flatnonzero(shown & (columns == column))):
-                self._pieces[mine] = decode_pieces(output.tokenizer_folder(column), ids[mine])
+                self._pieces[mine] = _spell(output, column, ids[mine].tolist())
                 if len(tokenizers) > 1:
                     self._opens[int(mine[0])] = tokenizer["column"]
         self._starts = (np.diff(kinds, prepend=0) != 0) | (kinds == _SPECIAL)
