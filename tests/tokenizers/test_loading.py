@@ -9,7 +9,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
@@ -17,7 +16,8 @@ from huggingface_hub import hf_hub_download
 from tests.support import free_port, sample_texts
 from tests.tokenizers.kit import HUB, auto_tokenizer, encode, job_for, sentencepiece_model, styled_tokenizer
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.tokenizers import decode_pieces, resolve
+from tokenmill.engine.tokenizers import resolve
+from tokenmill.engine.tokenizers.loaded import reference_in
 
 WORKER = """
 import sys
@@ -180,7 +180,6 @@ def test_a_tokenizers_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
         resolved(folder)
     assert not (tmp_path / "ran").exists()
     assert encode(folder, ["a"], trust_remote_code=True) == [[100]]
-    assert decode_pieces(Path(resolved(folder, trust_remote_code=True).folder), np.array([100])) == ["<100>"]
 
 
 def test_a_gpt2_vocabulary_and_merges():
@@ -233,7 +232,7 @@ def test_pieces_spell_the_text_from_a_copy_of_the_folder(kind, tmp_path):
     name = sentencepiece_model("llama2-bpe") if kind == "sentencepiece" else HUB.get(kind, kind)
     copy = shutil.copytree(resolved(name).folder, tmp_path / "copy")
     (ids,) = encode(name, ["A naïve 龘."])
-    pieces = decode_pieces(copy, np.array(ids))
+    pieces = reference_in(copy, True).pieces(ids)
     assert len(pieces) == len(ids)
     assert "".join(pieces).strip() == "A naïve 龘."
     assert encode(copy, ["A naïve 龘."]) == [ids]

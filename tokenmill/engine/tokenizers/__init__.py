@@ -4,13 +4,10 @@ loading/ turns a name into a folder, references/ holds the libraries that define
 faster ways to the same ids, and guards/ what keeps those honest.
 """
 
-from pathlib import Path
-
-from tokenmill.engine.arrays import Array
 from tokenmill.engine.job import Job
 from tokenmill.engine.tokenizers.contract import Encoded, Encoder, Tokenizer
 
-__all__ = ["Encoded", "Encoder", "Tokenizer", "decode_pieces", "open_encoder", "resolve", "warm"]
+__all__ = ["Encoded", "Encoder", "Tokenizer", "open_encoder", "resolve", "warm"]
 
 
 def resolve(job: Job) -> tuple[Tokenizer, ...]:
@@ -37,15 +34,3 @@ def open_encoder(job: Job, tokenizer: Tokenizer, *, seed: str, share: float, par
     if parse is None:
         parse = job.recipe.special_tokens == "parse"
     return ShardEncoder(tokenizer, parse=parse, seed=seed, share=share)
-
-
-def decode_pieces(folder: Path, ids: Array) -> list[str]:
-    """The text of each id, for display. `folder` is a `Tokenizer.folder` or a copy of one."""
-    from tokenmill.engine.tokenizers.card import Card
-    from tokenmill.engine.tokenizers.references import load_reference
-
-    card = Card.read(folder)
-    if card.remote_code:
-        # Looking at a build must not run the code that came with it.
-        return [f"<{token}>" for token in ids.tolist()]
-    return load_reference(folder, card, parse=True).pieces(ids.tolist())
