@@ -100,4 +100,4 @@ def test_a_new_packing_or_format_tokenizes_nothing(mill, tmp_path):
         mill(source, **first)
         for options in others:
             mill(source, **options)
-            assert stage_counts(tmp_path / "out", "tokenize") == (0, 1)
+            assert stage_counts(tmp_path / "out", "tokenize") == (0, 1), options

@@ -23,6 +23,12 @@ SMALL = {
 }
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With models this small, PyTorch's threads only wait for each other, and on a busy machine for long."""
+    torch.set_num_threads(1)
+
+
 @pytest.fixture
 def built(mill, tmp_path):
     def run(records=TEXTS, **options):
