@@ -79,6 +79,11 @@ def seeded_draws(hashes: Array, seed: int, purpose: int) -> Array:
     return scramble(scramble(hashes[:, 0] ^ salt) + hashes[:, 1])
 
 
+def as_fractions(draws: Array) -> Array:
+    """Uniform uint64 values as floats in [0, 1), from as many bits as a float holds."""
+    return (draws >> np.uint64(11)) / 2.0**53
+
+
 def scramble(values: Array) -> Array:
     """SplitMix64's step, a permutation of uint64. Unlike NumPy's generators, it can never change."""
     values = values + np.uint64(0x9E3779B97F4A7C15)

@@ -31,7 +31,6 @@ class Intake:
         """The same key means the same build, and takes no reading to find."""
         self.ledger = Ledger()
         self.rejecting: list[Rejecting] = []
-        self.entries: list[str] = []
         self.size = self.audited = self.routed = 0
         self._sums = [_SourceSums() for _ in listings]
         self._file = (-1, -1)
@@ -51,7 +50,6 @@ class Intake:
         )
         self._lines_before += stored.last_line
         self.ledger.add(shard.source, stored.counts)
-        self.entries.append(stored.key)
         self.size += stored.size
         self.audited += stored.audited
         self.routed += stored.routed

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from tokenmill.engine.display import format_size
 from tokenmill.engine.job import Folders
 from tokenmill.engine.ledger import describe_drops
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.output.previous import REPORT
 from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.report.findings import findings, padding_rate
-from tokenmill.runtime.terminal import format_size
 
 
 def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:

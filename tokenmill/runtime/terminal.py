@@ -2,23 +2,9 @@
 
 import sys
 import time
-import unicodedata
 from typing import Any
 
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal: file names and records may hold escape sequences."""
-    return "".join(
-        char if char in "\n\t" or unicodedata.category(char) not in ("Cc", "Cs") else ascii(char)[1:-1] for char in text
-    )
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 1000 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:,.{0 if unit == 'B' else 1}f} {unit}"
+from tokenmill.engine.display import format_size, printable
 
 
 class Reporter:

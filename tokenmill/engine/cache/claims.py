@@ -8,8 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of, seal, unseal, write_atomically
+from tokenmill.engine.files import key_of, seal, write_atomically
 from tokenmill.engine.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.lock import hold
 
@@ -39,10 +40,7 @@ def claim_path(folders: Folders) -> Path:
 
 
 def read_claim(path: Path) -> Claim | None:
-    try:
-        return unseal(path.read_text("utf-8"), Claim)
-    except (FileNotFoundError, ValueError):
-        return None
+    return read_sealed(path, Claim)
 
 
 def is_claimed(folders: Folders) -> bool:
@@ -66,10 +64,7 @@ def home_exists(path: Path, claim: Claim) -> bool:
 
 def shared_claims(folders: Folders) -> list[Path]:
     """The folder's claims in caches outside it, so that cleaning it needs no option to find them."""
-    try:
-        return list(map(Path, unseal((folders.private / "claims").read_text("utf-8"), list[str])))
-    except (FileNotFoundError, ValueError):
-        return []
+    return list(map(Path, read_sealed(folders.private / "claims", list[str]) or []))
 
 
 def turn(cache: Path) -> AbstractContextManager[object]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.engine.arrays import Array
-from tokenmill.engine.documents import seeded_draws
+from tokenmill.engine.documents import as_fractions, seeded_draws
 from tokenmill.engine.job import Job
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.order.runs import Chosen, OpenRun, Run, Stream
@@ -52,6 +52,6 @@ def _length_rules(recipe: Recipe, shortest: Array, longest: Array) -> Iterator[t
 
 def held_out(recipe: Recipe, hashes: Array) -> dict[str, Array]:
     """Which of these texts each held-out split takes."""
-    position = (seeded_draws(hashes, recipe.split_seed, _SPLIT_DRAW) >> np.uint64(11)) / 2.0**53
+    position = as_fractions(seeded_draws(hashes, recipe.split_seed, _SPLIT_DRAW))
     # From opposite ends, so that changing one fraction moves nothing into or out of the other split.
     return {"validation": position < recipe.validation, "test": position >= 1 - recipe.test}

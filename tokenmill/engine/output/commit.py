@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.files import seal, stamp, sync, unseal, write_atomically
+from tokenmill.engine.disk import read_sealed
+from tokenmill.engine.files import seal, stamp, sync, write_atomically
 from tokenmill.engine.job import Folders
 from tokenmill.engine.output.manifest import MANIFEST
 from tokenmill.engine.output.previous import Built, Previous, record_path
@@ -65,11 +66,8 @@ def commit(folders: Folders, journal: Journal) -> None:
 
 def finish_interrupted(folders: Folders) -> None:
     """Call this, under the folder's lock, before looking at the folder."""
-    try:
-        journal = unseal(_journal_path(folders).read_text(), Journal)
-    except (FileNotFoundError, ValueError):
-        return
-    _apply(folders, journal)
+    if journal := read_sealed(_journal_path(folders), Journal):
+        _apply(folders, journal)
 
 
 def _apply(folders: Folders, journal: Journal) -> None:

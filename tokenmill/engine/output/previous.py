@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of, stamp, unseal
+from tokenmill.engine.files import key_of, stamp
 from tokenmill.engine.job import Folders
 from tokenmill.engine.output.manifest import MANIFEST, UnknownVersion, read_manifest
 from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.output.staging import FileRecord
+from tokenmill.engine.output.support import REJECTS
 
 RUN = "run.json"
 REPORT = "report.html"
@@ -49,9 +50,7 @@ def record_path(folders: Folders) -> Path:
 class Previous:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
-        self.built = Built()
-        with suppress(FileNotFoundError, ValueError):
-            self.built = unseal(record_path(folders).read_text(), Built)
+        self.built: Built = read_sealed(record_path(folders), Built) or Built()
         if not self.is_intact(MANIFEST):
             self._add_files_from_manifest()
 
@@ -88,6 +87,11 @@ class Previous:
     def intact_set(self, key: str) -> SetRecord | None:
         found = self.built.sets.get(key)
         return found if found and all(self.is_intact(record.path) for record in found.records) else None
+
+    def refuse_at_start(self, name: str) -> None:
+        """Refuse what is in the way of any build of this name."""
+        self.refuse_other_name(name)
+        self.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
 
     def refuse_other_name(self, name: str) -> None:
         if self.built.name not in (None, name):

@@ -3,26 +3,16 @@
 import base64
 import functools
 import re
-import unicodedata
 from typing import Any
 
 import jinja2
 
+from tokenmill.engine.display import printable
 from tokenmill.engine.inspect.rows import DecodedRow, Passage
 from tokenmill.engine.report.content import Content, Plot, Table
 
 _LONGEST_LABEL = 26
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-
-
-def visible(text: str) -> str:
-    """Spell out the characters that would be lost, or would reorder the text around them."""
-    return "".join(ascii(char)[1:-1] if _is_unruly(char) else char for char in text)
-
-
-def _is_unruly(char: str) -> bool:
-    overrides = unicodedata.bidirectional(char) in ("LRO", "RLO")
-    return overrides or (char not in "\n\t" and unicodedata.category(char) in ("Cc", "Cs"))
 
 
 def _shortened(label: str) -> str:
@@ -38,7 +28,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: visible(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(shortened=_shortened, count="{:,}".format)
     return environment
@@ -83,12 +73,12 @@ def as_markdown(content: Content, samples: list[DecodedRow]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _PUNCTUATION.sub(r"\\\g<0>", " ".join(visible(text).split()))
+    return _PUNCTUATION.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}\n{visible(text)}\n{fence}"
+    return f"{fence}\n{printable(text)}\n{fence}"
 
 
 def _table(table: Table) -> str:

@@ -3,13 +3,13 @@
 import io
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import StartOver, TokenmillError
-from tokenmill.engine.files import checksum, seal, unseal, write_atomically
+from tokenmill.engine.files import checksum, seal, write_atomically
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.recipe import Recipe
@@ -119,6 +119,4 @@ def _record(folders: Folders) -> Path:
 
 
 def _published(folders: Folders) -> list[str]:
-    with suppress(FileNotFoundError, ValueError):
-        return unseal(_record(folders).read_text(), list[str])
-    return []
+    return read_sealed(_record(folders), list[str]) or []

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tokenmill.engine.documents import seeded_draws
+from tokenmill.engine.documents import as_fractions, seeded_draws
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import checksum, write_atomically
 from tokenmill.engine.job import Job
@@ -79,7 +79,7 @@ def sample_shard(job: Job, shard: Shard, before: list[int], below: list[float]) 
             positions = np.full((len(passages), 2), column, np.uint64)
             positions[:, 0] = np.arange(seen[column], seen[column] + len(passages))
             seen[column] += len(passages)
-            draws = (seeded_draws(positions, job.recipe.training_seed, _SAMPLE_DRAW) >> np.uint64(11)) / 2.0**53
+            draws = as_fractions(seeded_draws(positions, job.recipe.training_seed, _SAMPLE_DRAW))
             chosen = np.flatnonzero(draws < below[column])
             candidates[column].draws += draws[chosen].astype("<f8").tobytes()
             candidates[column].passages += [passages[index] for index in chosen.tolist()]
