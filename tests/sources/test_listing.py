@@ -180,3 +180,13 @@ def test_data_in_memory(read):
     assert read(dataset).texts == read(datasets.DatasetDict(train=dataset, test=dataset)).texts == ["d", "b"]
     with pytest.raises(TokenmillError, match=r"no field 'body'.*'Text', 'other'"):
         read(frame, field="body")
+
+
+def test_content_keys_leave_out_what_a_file_ignores(tmp_path, read):
+    tree(tmp_path, "a.jsonl", "a.parquet", "a.de", "a.en")
+    ignored = {"text_unit": "line", "quoting": "none", "column_names": ["text"]}
+    assert read(tmp_path / "a.jsonl", **ignored).keys == read(tmp_path / "a.jsonl").keys
+    assert read(tmp_path / "a.parquet", encoding="cp1252", **ignored).keys == read(tmp_path / "a.parquet").keys
+    assert read(tmp_path / "a.de", text_unit="line").keys != read(tmp_path / "a.de", text_unit="block").keys
+    before = read(tmp_path / "a.de", target=tmp_path / "a.en", format="arrow").keys
+    assert read(tmp_path / "a.de", target=(tmp_path / "a.en").rename(tmp_path / "b.en"), format="arrow").keys == before

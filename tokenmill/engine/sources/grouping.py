@@ -12,9 +12,10 @@ _GROUP_SIZE = 8 << 20
 
 
 def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
-    settings = settings_of(job.recipe, source)
+    of_source = settings_of(job.recipe, source)
     first = 0
     for files in _groups(job, listing.files):
+        settings = of_source.for_formats({file.sides[0].format for file in files})
         size = sum(file.size for file in files)
         yield Shard(
             label=files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else ""),

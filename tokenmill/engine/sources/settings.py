@@ -1,6 +1,6 @@
 """How one source is read: its own options, filled in from the recipe's."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.urls import expand, scheme_of
@@ -32,6 +32,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     def width(self) -> int:
         """How many columns a record has."""
         return len(self.fields) or 1
+
+    def for_formats(self, formats: set[str]) -> "Settings":
+        """Without what files of these formats ignore, so that changing it does not tokenize them again."""
+        ignored: list[str] = []
+        if "text" not in formats:
+            ignored += "text_unit", "declared"
+        if not formats & {"csv", "tsv"}:
+            ignored += "quoting", "column_names"
+        if formats <= {"parquet", "arrow"}:
+            ignored += ["encoding"]
+        # Text has no fields, and a pair's second one is the path of its target.
+        blank = Settings(fields=("text",) * self.width if formats == {"text"} and self.declared else self.fields)
+        return structs.replace(self, **{name: getattr(blank, name) for name in ("fields", *ignored)})
 
 
 def settings_of(recipe: Recipe, number: int) -> Settings:
