@@ -190,3 +190,7 @@ def test_content_keys_leave_out_what_a_file_ignores(tmp_path, read):
     assert read(tmp_path / "a.de", text_unit="line").keys != read(tmp_path / "a.de", text_unit="block").keys
     before = read(tmp_path / "a.de", target=tmp_path / "a.en", format="arrow").keys
     assert read(tmp_path / "a.de", target=(tmp_path / "a.en").rename(tmp_path / "b.en"), format="arrow").keys == before
+
+
+def test_data_in_memory_has_no_encoding(read):
+    assert read([pd.DataFrame({"text": ["café"]})], encoding="cp1252").texts == ["café"]

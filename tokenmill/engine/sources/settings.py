@@ -52,7 +52,8 @@ def settings_of(recipe: Recipe, number: int) -> Settings:
     target, unit = recipe.option(source, "target"), recipe.option(source, "text_unit")
     fields = recipe.option(source, "field")
     subsample, names = recipe.option(source, "subsample"), recipe.option(source, "column_names")
-    by_line = target or recipe.packing == "batches" or scheme_of(expand(source.path)) == "hf"
+    scheme = scheme_of(expand(source.path))
+    by_line = target or recipe.packing == "batches" or scheme == "hf"
     drawn = subsample or recipe.option(source, "sample_size") or recipe.held_out_sample_size
     return Settings(
         fields=() if recipe.chat else (*fields, *([target] if target else [])),
@@ -61,7 +62,7 @@ def settings_of(recipe: Recipe, number: int) -> Settings:
         sentence_lists=recipe.sentence_lists,
         text_unit=unit or ("line" if by_line else "file"),
         declared=bool(target or unit or recipe.option(source, "input_format")),
-        encoding=recipe.option(source, "encoding"),
+        encoding="utf-8" if scheme == "memory" else recipe.option(source, "encoding"),
         quoting=recipe.option(source, "quoting"),
         column_names=tuple(names) if names else None,
         keep_blank=recipe.keep_blank,
