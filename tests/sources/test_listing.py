@@ -123,7 +123,7 @@ def test_a_missing_split_lists_the_others(tmp_path, read):
 
 def test_fresh_files_are_left_to_settle(tmp_path, read):
     folder = tree(tmp_path / "in", "new.jsonl", "old.jsonl")
-    with pytest.raises(TokenmillError, match=r"Every file.*--settle"):
+    with pytest.raises(TokenmillError, match=r"Every file.*new\.jsonl.*--settle"):
         read(folder, settle="5m")
     os.utime(folder / "old.jsonl", (0, time.time() - 301))
     result = read(folder, settle="5m")
@@ -194,3 +194,16 @@ def test_content_keys_leave_out_what_a_file_ignores(tmp_path, read):
 
 def test_data_in_memory_has_no_encoding(read):
     assert read([pd.DataFrame({"text": ["café"]})], encoding="cp1252").texts == ["café"]
+
+
+def test_settling_never_removes_what_is_published(mill, tmp_path, out):
+    folder = tree(tmp_path / "in", "a.jsonl", "b.jsonl")
+    mill(folder)
+    tree(folder, "c.jsonl")
+    os.utime(folder / "b.jsonl", (0, 0))
+    listing = list_source(job_for(out, folder, settle="5m"), 0)
+    assert (listing.unsettled, "a.jsonl" in listing.notes[0]) == (True, True)
+    assert list_source(job_for(out, folder / "c.jsonl", settle="5m"), 0).unsettled
+    os.utime(folder / "a.jsonl", (0, 0))
+    listing = list_source(job_for(out, folder, settle="5m"), 0)
+    assert (listing.unsettled, len(listing.files)) == (False, 2)

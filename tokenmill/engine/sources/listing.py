@@ -27,8 +27,8 @@ def list_source(job: Job, number: int) -> Listing:
     _check_formats(job, address, entries)
     if recipe.option(source, "target") and entries[0].file.format == "text":
         sides = _with_targets(job, address, entries, notes)
-    if recipe.settle:
-        sides = _settled(address, sides, recipe.settle, notes)
+    settled = _settled(job, address, sides, recipe.settle, notes) if recipe.settle else sides
+    sides = settled or sides
     if broken := next((entry for each in sides for entry in each if entry.problem), None):
         raise TokenmillError(f"{broken.file.name} {broken.problem}.")
     files = [
@@ -42,7 +42,7 @@ def list_source(job: Job, number: int) -> Listing:
         )
         for each in sides
     ]
-    return Listing(files=files, notes=notes, details=found.details)
+    return Listing(files=files, notes=notes, details=found.details, unsettled=not settled)
 
 
 class Listed(Outcome):
@@ -173,16 +173,32 @@ def _with_targets(job: Job, address: Address, entries: list[Entry], notes: list[
 
 
 def _settled(
-    address: Address, sides: list[tuple[Entry, ...]], seconds: float, notes: list[str]
+    job: Job, address: Address, sides: list[tuple[Entry, ...]], seconds: float, notes: list[str]
 ) -> list[tuple[Entry, ...]]:
+    """The files to build from: none, if the previous build has to stay."""
     now = time.time()
     # A time far in the future would otherwise keep its file out for good.
     is_fresh = [any(abs(now - entry.modified) < seconds for entry in each) for each in sides]
     names = [each[0].file.name for each, fresh in zip(sides, is_fresh, strict=True) if fresh]
-    if len(names) == len(sides):
-        raise TokenmillError(
-            f"Every file of {address.name} was modified within the last {seconds:g} s. Try later, or lower --settle."
-        )
-    if names:
-        notes.append(f"Left for the next run, as modified within the last {seconds:g} s: {_some(names)}.")
+    if not names:
+        return sides
+    published, recent = _published(job), f"modified within the last {seconds:g} s"
+    if awaited := names if len(names) == len(sides) else [name for name in names if name in published]:
+        if not published:
+            raise TokenmillError(
+                f"Every file of {address.name} was {recent}: {_some(names)}. Try later, or lower --settle."
+            )
+        notes.append(f"The previous build was kept, as a new one would lack files {recent}: {_some(awaited)}.")
+        return []
+    notes.append(f"Left for the next run, as {recent}: {_some(names)}.")
     return [each for each, fresh in zip(sides, is_fresh, strict=True) if not fresh]
+
+
+def _published(job: Job) -> set[str]:
+    """The names of the input files of the build that the output folder holds."""
+    from tokenmill.engine.output.manifest import read_manifest
+
+    try:
+        return {file["name"] for source in read_manifest(job.folders.home)["inputs"] for file in source["files"]}
+    except (TokenmillError, KeyError):
+        return set()

@@ -53,6 +53,8 @@ class Listing(Struct, kw_only=True):
     """Lines for the summary, such as what was passed over."""
     details: dict[str, str] = {}
     """Facts for the manifest, such as the resolved commit."""
+    unsettled: bool = False
+    """--settle cannot leave its fresh files out, so the folder's previous build must stay as it is."""
 
 
 class Quota(Struct, frozen=True):
