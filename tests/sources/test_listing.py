@@ -10,7 +10,7 @@ from tests.sources.kit import job_for, parquet, put, rows_of
 from tests.support import write_jsonl
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import check_sources, list_source, splits_of
+from tokenmill.engine.sources.listing import check_sources, list_source, splits_of, without_own_output
 
 
 def tree(folder, *names):
@@ -207,3 +207,16 @@ def test_settling_never_removes_what_is_published(mill, tmp_path, out):
     os.utime(folder / "a.jsonl", (0, 0))
     listing = list_source(job_for(out, folder, settle="5m"), 0)
     assert (listing.unsettled, len(listing.files)) == (False, 2)
+
+
+def test_only_what_a_build_wrote_is_left_out(mill, tmp_path, out):
+    tree(tmp_path, "a.jsonl")
+    written = mill(tmp_path / "a.jsonl")["files"][0]["path"]
+    put((out / written).with_suffix("") / "cache" / "description.txt", "Megatron's")
+    rerun = job_for(out, [tmp_path / "a.jsonl", out]).recipe
+    assert without_own_output(rerun).sources == rerun.sources[:1]
+    tree(out, "mine.jsonl")
+    assert without_own_output(rerun) == rerun
+    for folder in (out, tmp_path / "other"):
+        names = [file.name for file in list_source(job_for(folder, tmp_path), 0).files]
+        assert names == [f"{tmp_path}/a.jsonl", f"{out}/mine.jsonl"]

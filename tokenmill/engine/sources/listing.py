@@ -1,14 +1,17 @@
 """What each source holds. Nothing is downloaded, and the order is the same on any machine."""
 
+import os
 import time
 from functools import partial
+from pathlib import Path
 
 import xxhash
 from msgspec import structs
 
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Job
+from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.outcome import Outcome
+from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sources import splits
 from tokenmill.engine.sources.model import InputFile, Listing
 from tokenmill.engine.sources.opening import opened
@@ -80,6 +83,22 @@ def check_sources(job: Job) -> int:
     """Refuse at once a local source that is not there. Returns the size of the files that are named outright."""
     addresses = (address_of(job.recipe, (number, 0)) for number in range(len(job.recipe.sources)))
     return sum(local.check(address) for address in addresses if address.place == "local")
+
+
+def without_own_output(recipe: Recipe) -> Recipe:
+    """The recipe without a source that holds nothing but its output, which a shell's `data/*` adds on a rerun."""
+    job = Job(recipe, Folders.of(recipe))
+    kept = [each for number, each in enumerate(recipe.sources) if not _is_own_output(job, number)]
+    return recipe.model_copy(update={"sources": kept}) if 0 < len(kept) < len(recipe.sources) else recipe
+
+
+def _is_own_output(job: Job, number: int) -> bool:
+    given, folders = job.recipe.sources[number].path, job.folders
+    if not os.path.isdir(given):  # noqa: PTH112 - Path raises on names that are too long
+        return False
+    path = Path(given).resolve()
+    holds_output = folders.out.is_relative_to(path) or folders.home.is_relative_to(path)
+    return path == folders.cache or (holds_output and not find(job, address_of(job.recipe, (number, 0))).entries)
 
 
 def _some(names: list[str]) -> str:

@@ -74,7 +74,7 @@ def _own_files(folders: Folders) -> frozenset[str]:
     return _written(folders, stamp(record_path(folders)), stamp(folders.home / MANIFEST))
 
 
-@lru_cache(maxsize=1)  # A shell may have expanded a glob into thousands of sources.
+@lru_cache(maxsize=8)  # A shell may have expanded a glob into thousands of sources.
 def _written(folders: Folders, *stamps: str | None) -> frozenset[str]:
     from tokenmill.engine.output.previous import Previous
 
@@ -84,7 +84,7 @@ def _written(folders: Folders, *stamps: str | None) -> frozenset[str]:
 class _Walk:
     def __init__(self, address: Address, folders: Folders, pattern: Parts, prefix: str) -> None:
         self.address, self.pattern, self.prefix = address, pattern, prefix
-        self.own_files, self.own_folders = _own_files(folders), {folders.out, folders.home, folders.cache}
+        self.folders, self.own_files = folders, set(_own_files(folders))
         self.passed_over: list[str] = []
 
     def entries(self, folder: Path, parts: Parts, seen: set[Path]) -> Iterator[Entry]:
@@ -92,6 +92,12 @@ class _Walk:
             children = sorted(os.scandir(folder), key=lambda child: child.name)
         except PermissionError:
             raise TokenmillError(f"Cannot list {folder}: permission denied. Make it readable, or move it.") from None
+        is_output = folder in (self.folders.out, self.folders.home)
+        if any(child.name == PRIVATE_FOLDER for child in children):
+            self.own_files |= (written := _own_files(Folders(folder, folder, self.folders.cache)))
+            is_output |= bool(written)
+        if is_output and parts:
+            self._pass_over(parts, "/ (only tokenmill's output there)")
         for child in children:
             inner = (*parts, child.name)
             relative, path = "/".join(inner), os.path.realpath(child) if child.is_symlink() else child.path
@@ -102,8 +108,8 @@ class _Walk:
                 if is_hidden(child.name, self.pattern):
                     if child.name != "__pycache__":  # Too many to mention, and never data.
                         self._pass_over(inner, "/")
-                elif Path(path) in self.own_folders or Path(path, PRIVATE_FOLDER, "built").exists():
-                    self._pass_over(inner, "/ (tokenmill's output)")
+                elif Path(path) == self.folders.cache or f"{path}.bin" in self.own_files:
+                    self._pass_over(inner, "/ (a cache)")  # Megatron keeps its own under the data's prefix.
                 else:
                     seen.add(Path(path))
                     yield from self.entries(Path(path), inner, seen)
