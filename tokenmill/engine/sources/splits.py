@@ -43,8 +43,13 @@ def name_splits(entries: list[Entry]) -> None:
     training = {mark.rest for each in marks for mark in each if mark and mark.split == "train"}
     for entry, own in zip(entries, marks, strict=True):
         format = format_of(entry.relative)
+        in_train_folder = False
         for depth, mark in enumerate(own):
-            if entry.split is None and mark and mark.split != "train":
+            if entry.split or not mark or (in_train_folder and not mark.bare):
+                continue
+            if mark.split == "train":
+                in_train_folder |= mark.bare
+            else:
                 of_records = format not in (None, "text") and (mark.bare or bool(training))
                 bare_file = bool(format) and mark.bare and depth == len(own) - 1
                 if mark.rest in training or of_records or bare_file:
