@@ -92,6 +92,8 @@ def test_a_pipe_is_refused_and_an_undecodable_name_is_read(tmp_path, read):
         ["train.parquet", "validation.parquet", "test.parquet"],
         ["corpus.jsonl", "dev.jsonl", "test-00000-of-00001.jsonl"],
         ["c4-train.00000.json", "c4-validation.00000.json", "more_test.jsonl"],
+        ["corpus.jsonl", "corpus_valid.jsonl", "corpus_test.jsonl"],
+        ["corpus.txt", "valid-corpus.txt", "corpus.test.txt"],
         ["train/a.txt", "val/a.txt", "test/a.txt"],
         ["wiki.train.txt", "wiki.valid.txt", "wiki.test.txt"],
     ],
@@ -112,7 +114,7 @@ def test_held_out_files_never_reach_training_unasked(names, tmp_path, read):
 
 
 def test_the_word_test_in_a_title_holds_nothing_out(tmp_path, read):
-    names = ["a blood test.txt", "contest.txt", "dog training.txt", "test cricket.txt"]
+    names = ["a blood test.txt", "a blood.txt", "contest.txt", "dog training.txt", "test cricket.txt"]
     assert read(tree(tmp_path / "in", *names)).texts == names
 
 

@@ -41,6 +41,12 @@ def name_splits(entries: list[Entry]) -> None:
     """
     marks = [[_mark(entry, depth) for depth in range(len(entry.parts))] for entry in entries]
     training = {mark.rest for each in marks for mark in each if mark and mark.split == "train"}
+    unmarked = {
+        (*entry.parts[:depth], _NUMBERING.sub("", entry.parts[depth].lower()))
+        for entry, own in zip(entries, marks, strict=True)
+        for depth, mark in enumerate(own)
+        if not mark
+    }
     for entry, own in zip(entries, marks, strict=True):
         format = format_of(entry.relative)
         in_train_folder = False
@@ -52,7 +58,9 @@ def name_splits(entries: list[Entry]) -> None:
             else:
                 of_records = format not in (None, "text") and (mark.bare or bool(training))
                 bare_file = bool(format) and mark.bare and depth == len(own) - 1
-                if mark.rest in training or of_records or bare_file:
+                namesake = (*entry.parts[:depth], mark.rest.replace("/", ""))
+                has_namesake = bool(format) and " " not in entry.parts[depth] and namesake in unmarked
+                if mark.rest in training or has_namesake or of_records or bare_file:
                     entry.split = mark.split
         entry.split = entry.split or "train"
 
