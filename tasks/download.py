@@ -2,7 +2,7 @@
 
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.sources.fetching import Fetched, fetch, remote_files
-from tokenmill.engine.sources.listing import Listed, is_remote, list_remote, list_source
+from tokenmill.engine.sources.listing import Listed, check_splits, is_remote, list_remote, list_source
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.step import Call, Started, Step
 
@@ -23,7 +23,9 @@ def list_sources(conductor: Conductor) -> list[Listing]:
 
     if remote:
         listings |= {number: listed.listing for number, listed in LIST.map(conductor, remote, describe)}
-    return [listings[number] for number in numbers]
+    in_order = [listings[number] for number in numbers]
+    check_splits(job.recipe, in_order)
+    return in_order
 
 
 def start_download(conductor: Conductor, uncut: Shard) -> Started[Fetched]:

@@ -25,7 +25,10 @@ def list_source(job: Job, number: int) -> Listing:
     recipe, source = job.recipe, job.recipe.sources[number]
     address, notes = address_of(recipe, (number, 0)), list[str]()
     found = find(job, address)
+    named_outright = found.pattern is None and not any(entry.split for entry in found.entries)
     entries = _in_chosen_splits(job, address, _data_files(job, address, found, notes), notes)
+    if recipe.keep_splits and named_outright:
+        entries[0].split = splits.output_split(entries[0].relative)  # It needs no siblings as proof.
     sides: list[tuple[Entry, ...]] = [(entry,) for entry in entries]
     _check_formats(job, address, entries)
     if recipe.option(source, "target") and entries[0].file.format == "text":
@@ -46,6 +49,28 @@ def list_source(job: Job, number: int) -> Listing:
         for each in sides
     ]
     return Listing(files=files, notes=notes, details=found.details, unsettled=not settled)
+
+
+def check_splits(recipe: Recipe, listings: list[Listing]) -> None:
+    """What only all sources together show: that nothing is held out, or that a held-out file is trained on."""
+    if recipe.keep_splits:
+        if all(file.split == "train" for listing in listings for file in listing.files):
+            raise TokenmillError(
+                "--keep-splits found no validation or test file. Name them as in test.jsonl or wiki.valid.txt, "
+                "or hold out a share with --validation or --test instead."
+            )
+        return
+    sources = zip(recipe.sources, listings, strict=True)
+    files = [each.files[0] for source, each in sources if len(each.files) == 1 and not recipe.option(source, "split")]
+    common = os.path.commonprefix([file.name for file in files]).rfind("/") + 1
+    entries = [Entry(file.name[common:], file.sides[0]) for file in files]
+    splits.name_splits(entries)
+    held_out = [entry.file.name for entry in entries if entry.split != "train"]
+    if held_out and len(held_out) < len(entries):
+        listings[0].notes.append(
+            f"Used as training data, though named like held-out data: {_some(held_out)}. "
+            "To leave them out, name their folder or quote the glob; --keep-splits keeps them as their own splits."
+        )
 
 
 class Listed(Outcome):
