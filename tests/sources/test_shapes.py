@@ -224,3 +224,20 @@ def test_each_source_has_its_own_target(tmp_path, read):
         {"path": records, "field": "translation.de", "target": "translation.en"},
     ]
     assert read(sources).rows == [("oui", "yes"), ("ja", "yes")]
+
+
+@pytest.mark.parametrize("length", [5, 500_000])
+@pytest.mark.parametrize("unit", [None, "line"])
+def test_an_unknown_ending_does_not_turn_records_into_prose(length, unit, tmp_path, read_any):
+    data = jsonl([{"content": "x" * length}] * 2)
+    path = put(tmp_path / "part-00000.gz", COMPRESSORS["gz"](data))
+    with pytest.raises(TokenmillError, match=r"looks like JSON.*--input-format"):
+        read_any(path, text_unit=unit)
+    assert read_any(path, input_format="text").texts == [data.decode()]
+
+
+def test_an_unknown_ending_has_no_fields(tmp_path, read):
+    path = put(tmp_path / "reviews.dat", '{"not JSON"}\nbody\n')
+    with pytest.raises(TokenmillError, match=r"no field 'body'.*--input-format"):
+        read(path, field="body")
+    assert read(path).texts == [path.read_text()]

@@ -158,9 +158,8 @@ def _data_files(job: Job, address: Address, found: Found, notes: list[str]) -> l
             notes.append(f"Passed over in {address.name}, as not data: {_some(passed_over)}.")
         entries = picked
     for entry in entries:
-        entry.file = structs.replace(
-            entry.file, format=entry.file.format or format or format_of(entry.relative) or "text"
-        )
+        known = entry.file.format or format or format_of(entry.relative)
+        entry.file = structs.replace(entry.file, format=known or "text", guessed=not known)
     return entries
 
 
@@ -180,7 +179,8 @@ def _in_chosen_splits(job: Job, address: Address, entries: list[Entry], notes: l
 
 def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
     recipe = job.recipe
-    target = recipe.option(recipe.sources[address.origin[0]], "target")
+    source = recipe.sources[address.origin[0]]
+    target, fields = recipe.option(source, "target"), recipe.option(source, "field")
     texts = [entry.file.name for entry in entries if entry.file.format == "text"]
     tables = [entry.file.name for entry in entries if entry.file.format in ("csv", "tsv")]
     if recipe.chat and (flat := texts + tables):
@@ -191,6 +191,11 @@ def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
     if texts and len(recipe.field) > 1:
         raise TokenmillError(
             f"{texts[0]} is plain text, which has no fields. Name one --field, or pass --input-format."
+        )
+    if fields != ["text"] and (guessed := [entry.file.name for entry in entries if entry.file.guessed]):
+        raise TokenmillError(
+            f"{guessed[0]} has an unknown ending, so it would be read as plain text, which has no field {fields[0]!r}. "
+            "Say what it is with --input-format."
         )
     if target and 0 < len(texts) < len(entries):
         raise TokenmillError(f"{address.name} mixes text, such as {texts[0]}, with records. Pairs need one kind.")

@@ -9,7 +9,7 @@ from tokenmill.engine.files import stamp
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import Unreadable
-from tokenmill.engine.sources.readers import TABLES, text_reader
+from tokenmill.engine.sources.readers import TABLES, text, text_reader
 from tokenmill.engine.sources.settings import Settings
 from tokenmill.engine.sources.streams import BLOCK_SIZE, foreign_content, peek, text_of
 
@@ -47,6 +47,8 @@ def blocks_of(stream: BinaryIO, file: File, settings: Settings, size: int = BLOC
         # A file that is one document is one record, which can be skipped.
         if not is_one_document(file, settings) and (problem := foreign_content(head)):
             raise Unreadable(problem)
+        if file.guessed:
+            chunks = text.unless_json_lines(chunks)
         yield from text_reader(file.format).blocks(chunks, settings)
     except Unreadable as error:
         raise refusal(position(file, error.line), error) from None

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable, not_decodable
@@ -13,13 +14,14 @@ from tokenmill.engine.sources.streams import OVERLONG, foreign_content, peek, sp
 
 _BLANK_LINE = re.compile(rb"\n[ \t\r\f\v]*+(?=\n)")
 _BLOCK = re.compile(rb"(?:[ \t\r\f\v]*+\n)*+((?:[ \t\r\f\v]*+[^\n]++\n)*+)")
+_LIKE_JSON = "it looks like JSON. Say what it is, with --input-format jsonl, json or text"
 _OTHER_UNITS = "If the file holds many documents, pass --text-unit line or --text-unit block"
 
 
 def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
     head, chunks = peek(chunks)
     if not settings.declared and _looks_like_json(head, settings.fields[0]):
-        raise Unreadable("it looks like JSON. Say what it is, with --input-format jsonl, json or text")
+        raise Unreadable(_LIKE_JSON)
     if settings.text_unit == "file":
         head, _ = peek(chunks, MAX_RECORD + 1)
         return iter([head if len(head) <= MAX_RECORD else OVERLONG])
@@ -28,6 +30,20 @@ def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
     if settings.text_unit == "line":
         return whole_lines(chunks)
     return whole_records(whole_lines(chunks), _after_last_blank_line, "If each line is one, pass --text-unit line")
+
+
+def unless_json_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The chunks again, unless their first line is a JSON object."""
+    head, chunks = peek(chunks)
+    line, ended, _ = head.lstrip().partition(b"\n")
+    if not re.match(rb'\{\s*"', line):
+        return chunks
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        if ended:  # Otherwise only the start of a long line was seen.
+            return chunks
+    raise Unreadable(_LIKE_JSON)
 
 
 def _looks_like_json(head: bytes, field: str) -> bool:
