@@ -56,6 +56,7 @@ def test_unclear_recipe_files_name_the_cause(name, content, message, tmp_path):
         ({"min_chars": 2, "max_chars": 1}, "--min-chars"),
         ({"encoding": "rot13"}, "--encoding: there is no text encoding"),
         ({"settle": "soon"}, "--settle: give a time"),
+        ({"chat": True, "format": "arrow", "field": ["a", "b"]}, "single --field"),
         ({"config": "en"}, "--config.*hf://"),
         ({"target": "b", "text_unit": "file"}, "--text-unit"),
         ({"sources": [{"path": "a", "target": "b"}, "c"]}, "c has no target"),

@@ -174,7 +174,16 @@ def test_chat_records_come_whole(name, tmp_path, read_any):
     rows = [{"messages": [{"role": "user", "content": "hi"}, call], "id": 1}, {"messages": []}] * 10
     path = put(tmp_path / name, SHAPES[name](rows))
     assert read_any(path, chat=True, format="arrow").texts == rows
-    assert read_any(path, chat=True, format="arrow", field="messages").texts == [row["messages"] for row in rows]
+    assert read_any(path, chat=True, format="arrow", field="messages").texts == [
+        {"messages": row["messages"]} for row in rows
+    ]
+
+
+@pytest.mark.parametrize("field", ["chat", "chat.messages"])
+def test_a_chat_field_keeps_tools_and_system(field, tmp_path, read):
+    chat = {"messages": [{"role": "user", "content": "hi"}], "system": "Be brief."}
+    path = put(tmp_path / "a.jsonl", jsonl([{"chat": chat, "tools": [{"name": "f"}], "messages": "other"}]))
+    assert read(path, chat=True, format="arrow", field=field).texts == [chat | {"tools": [{"name": "f"}]}]
 
 
 def test_json_columns_are_decoded_for_chat(tmp_path, read):

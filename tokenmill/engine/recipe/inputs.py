@@ -209,6 +209,8 @@ class InputOptions(Options):
             raise ValueError("--held-out-sample-size is for a source's own splits, so it needs --keep-splits")
         if getattr(self, "chat", False) and (self.min_chars or self.max_chars):
             raise ValueError("--min-chars and --max-chars cannot measure --chat: use --min-tokens and --max-tokens")
+        if getattr(self, "chat", False) and len(self.field) > 1:
+            raise ValueError("--chat reads one conversation from each record, so it goes with a single --field")
         if self.sentence_lists:
             others = self.truncate_chars, self.paired, getattr(self, "chat", None), getattr(self, "by_sentence", None)
             if any(others) or getattr(self, "format", "megatron") != "megatron":

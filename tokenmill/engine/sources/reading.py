@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from msgspec import structs
@@ -92,11 +92,25 @@ def all_records(job: Job, shard: Shard) -> Generator[Records, None, None]:
         yield joined(held, shard.settings)
 
 
+def _conversation(record: Any, field: str) -> Any:
+    """What lies at a field, with the nearest tools and system prompt on the way there."""
+    keys, found = find(field, record, json_members)
+    if found is None:
+        return None
+    context = {}
+    for key in keys:
+        context |= {name: record[name] for name in ("tools", "system") if name != key and record.get(name)}
+        record = record[key]
+    if not isinstance(found, dict):
+        return context | {"messages": found}
+    return context | {name: value for name, value in found.items() if value is not None}
+
+
 def _narrowed(whole: Batch, field: str) -> Batch:
     batch = Batch([[]], [], whole.last_line, whole.size, whole.rejects)
     for line, record in zip(whole.lines, whole.columns[0], strict=True):
         try:
-            batch.add(line, [find(field, record, json_members)[1]])
+            batch.add(line, [_conversation(record, field)])
         except BadRecord as problem:
             batch.reject(int(line), problem, str(record))
     return batch
