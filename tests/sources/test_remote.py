@@ -214,3 +214,10 @@ def test_a_bucket_builds_and_its_refusals_say_what_to_do(s3, mill, tmp_path, rea
     with pytest.raises(TokenmillError, match=r"access was refused.*AWS_ACCESS_KEY_ID") as refusal:
         read(bucket.replace("://", f"://{KEY}:wrong/secret@"))
     assert "wrong" not in str(refusal.value)
+
+
+def test_a_checksum_that_would_go_unchecked_is_refused(web, read, tmp_path):
+    with pytest.raises(TokenmillError, match="sha256 is checked only"):
+        read({"path": put(tmp_path / "a.jsonl", DATA), "sha256": "0" * 64})
+    with pytest.raises(TokenmillError, match="--streaming cannot check the sha256"):
+        read({"path": f"{web.url}/a.jsonl", "sha256": "0" * 64}, streaming=True)

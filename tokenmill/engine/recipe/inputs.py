@@ -238,6 +238,8 @@ class InputOptions(Options):
             raise ValueError("--target pairs lines with lines, so --text-unit can only be line")
         if self.option(source, "limit") and (self.option(source, "sample_size") or self.held_out_sample_size):
             raise ValueError("--limit takes the first documents and --sample-size random ones: choose one")
+        if source.sha256 and self.streaming:
+            raise ValueError(f"--streaming cannot check the sha256 of {name}: leave out one of the two")
         if (source.config or source.revision) and not _may_be_on_hub(source):
             raise ValueError(f"{name} is not a Hub data set, so it has no config or revision")
 

@@ -25,6 +25,10 @@ def list_source(job: Job, number: int) -> Listing:
     recipe, source = job.recipe, job.recipe.sources[number]
     address, notes = address_of(recipe, (number, 0)), list[str]()
     found = find(job, address)
+    if source.sha256 and (address.place not in ("web", "bucket") or found.pattern is not None):
+        raise TokenmillError(
+            f"{address.name}: sha256 is checked only for one file at an http(s), s3 or gs URL. Leave it out."
+        )
     named_outright = found.pattern is None and not any(entry.split for entry in found.entries)
     entries = _in_chosen_splits(job, address, _data_files(job, address, found, notes), notes)
     if recipe.keep_splits and named_outright:
