@@ -2,15 +2,22 @@
 
 import base64
 import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import fsspec
 import pytest
 
 from tests.s3server import KEY, SECRET, s3_server
-from tests.sources.kit import SHAPES, jsonl, put, rows_of
+from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.sources.servers import GoogleHandler, serving
 from tests.support import byte_ids, read_megatron, run_cli, sample_texts, stage_counts, wait_until
 from tokenmill.engine.errors import PassingFault, StartOver, TokenmillError
+from tokenmill.engine.sources.fetching import fetch
+from tokenmill.engine.sources.grouping import uncut_shards
+from tokenmill.engine.sources.listing import list_source
 
 TEXTS = sample_texts(100)
 DATA = jsonl(rows_of(TEXTS))
@@ -221,3 +228,16 @@ def test_a_checksum_that_would_go_unchecked_is_refused(web, read, tmp_path):
         read({"path": put(tmp_path / "a.jsonl", DATA), "sha256": "0" * 64})
     with pytest.raises(TokenmillError, match="--streaming cannot check the sha256"):
         read({"path": f"{web.url}/a.jsonl", "sha256": "0" * 64}, streaming=True)
+
+
+@pytest.mark.parametrize("headers", [{}, {"ETag": None}])
+def test_two_sources_can_fetch_one_file_at_once(headers, web, tmp_path):
+    job, both = job_for(tmp_path / "out", [f"{web.url}/a.jsonl"] * 2), threading.Barrier(2, timeout=20)
+    web.headers = headers
+    for data in (DATA, DATA * 2):
+        web.files["/a.jsonl"], web.faults = data, [lambda: str(both.wait())] * 2
+        shards = [next(uncut_shards(job, number, list_source(job, number))) for number in range(2)]
+        with ThreadPoolExecutor(2) as pool:
+            copies = {Path(each.copies[0][0]) for each in pool.map(partial(fetch, job), shards)}
+        assert {path.read_bytes() for path in copies} == {data}
+        assert {path for path in tmp_path.rglob("downloads/*/*") if not path.suffix} == copies

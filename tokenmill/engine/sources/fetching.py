@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import checksum_range, key_of, new_checksum, read_range, stamp
+from tokenmill.engine.files import checksum_range, key_of, new_checksum, read_range, stamp, write_atomically
 from tokenmill.engine.job import Job
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.sources import memo
@@ -131,18 +131,28 @@ def _from_hub(job: Job, file: File) -> Path:
 def _download(job: Job, file: File) -> Path:
     path = _path_for(job, file)
     receipt = path.with_suffix(".checksum")
-    if path.exists() and memo.recall(receipt, str) == checksum_range(path):
+
+    def is_whole() -> bool:
+        return path.exists() and memo.recall(receipt, str) == checksum_range(path)
+
+    if is_whole():
         return path
-    # Builds may share a cache, but only one at a time has an output folder.
-    partial = path.with_suffix(f".{key_of(job.folders.home, socket.gethostname())[:16]}.partial")
+    # Sources may share a file, and builds a cache, but only one build at a time has an output folder.
+    partial = path.with_suffix(f".{key_of(job.folders.home, socket.gethostname(), file.origin)[:16]}.partial")
+    mark = f".{key_of(file.origin)[:16]}.wanted"
+    write_atomically(path.with_suffix(mark), b"")
     checksum = _transfer(job, file, partial)
     if not _matches(partial, file):
         partial.unlink()
         raise TokenmillError(f"{file.name} does not have the sha256 that the recipe gives. Check the URL and the sum.")
-    memo.remember(receipt, checksum)
-    partial.replace(path)
-    for older in path.parent.iterdir():
-        if path.name not in older.name:
+    if is_whole():  # Another source was quicker, and its copy may be in use.
+        partial.unlink()
+    else:
+        memo.remember(receipt, checksum)
+        partial.replace(path)
+    # Only this source's earlier versions go: without an ETag, another's copy looks like one.
+    for version in {each.name.removesuffix(mark) for each in path.parent.glob(f"*{mark}")} - {path.name}:
+        for older in path.parent.glob(f"{version}*"):
             older.unlink(missing_ok=True)
     return path
 
