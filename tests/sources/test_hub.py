@@ -36,6 +36,12 @@ CONFIGS = {
 DATA_SETS = {
     "org/plain": {"main": PLAIN, "old": {"train.txt": b"line one\nline two\n"}},
     "Salesforce/wikitext": {"main": CONFIGS},
+    "org/paragraphs": {
+        "main": {
+            "README.md": b"---\nconfigs:\n- {config_name: default, data_files: a.txt, sample_by: paragraph}\n---\n",
+            "a.txt": b"a\nb\n\nc",
+        }
+    },
     "org/gated": {"main": PLAIN},
     "org/script": {"main": {"README.md": b"", "script.py": b"raise SystemExit"}},
 }
@@ -99,6 +105,7 @@ def test_configs_and_old_names(read):
         ("Salesforce/wikitext", {"config": "other"}, "no train split.*train_sft"),
         ("org/plain", {"revision": "nope"}, "no such branch"),
         ("org/plain/nope.txt", {}, "has no nope.txt"),
+        ("allenai/c4:en", {}, "not a valid name.*--config"),
         ("org/missing", {}, "does not exist.*hf auth login"),
         ("org/gated", {}, "is gated. Ask for access at .*/datasets/org/gated"),
         ("org/gated/data", {}, "is gated"),
@@ -140,3 +147,8 @@ def test_download_then_build_offline_and_stream_only_what_a_limit_needs(prefect_
     assert read_megatron(tmp_path / "head") == byte_ids(TEXTS[:5])
     assert read_megatron(tmp_path / "out") == byte_ids(TEXTS)
     assert read_json(tmp_path, "out", "manifest.json")["inputs"][0]["commit"] == commit_of(PLAIN)
+
+
+def test_a_card_says_what_one_document_is(read):
+    assert read("org/paragraphs").texts == ["a\nb", "c"]
+    assert read("org/paragraphs", text_unit="file").texts == ["a\nb\n\nc"]

@@ -12,7 +12,7 @@ _GROUP_SIZE = 8 << 20
 
 
 def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
-    of_source = settings_of(job.recipe, source)
+    of_source = settings_of(job.recipe, source, listing.files[0].sides[0].text_unit if listing.files else "")
     first = 0
     for files in _groups(job, listing.files):
         settings = of_source.for_formats({file.sides[0].format for file in files})

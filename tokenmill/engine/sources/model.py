@@ -26,6 +26,8 @@ class File(Struct, frozen=True, kw_only=True):
     """A module of `readers`."""
     guessed: bool = False
     """It is taken for text only because neither its ending nor the user says what it is."""
+    text_unit: str = ""
+    """What its publisher says one document is."""
     checksum: str | None = None
     """What a download must match: "sha256:" or "git:", then the digest."""
     origin: tuple[int, int] = (0, 0)

@@ -47,7 +47,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return structs.replace(self, **{name: getattr(blank, name) for name in ("fields", *ignored)})
 
 
-def settings_of(recipe: Recipe, number: int) -> Settings:
+def settings_of(recipe: Recipe, number: int, published_unit: str = "") -> Settings:
     source = recipe.sources[number]
     target, unit = recipe.option(source, "target"), recipe.option(source, "text_unit")
     fields = recipe.option(source, "field")
@@ -60,7 +60,7 @@ def settings_of(recipe: Recipe, number: int) -> Settings:
         chat_field=fields[0] if recipe.chat and fields != ["text"] else None,
         paired=bool(target),
         sentence_lists=recipe.sentence_lists,
-        text_unit=unit or ("line" if by_line else "file"),
+        text_unit=unit or (not target and published_unit) or ("line" if by_line else "file"),
         declared=bool(target or unit or recipe.option(source, "input_format")),
         encoding="utf-8" if scheme == "memory" else recipe.option(source, "encoding"),
         quoting=recipe.option(source, "quoting"),

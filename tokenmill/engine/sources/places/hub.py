@@ -23,6 +23,8 @@ from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unrea
 
 _URL = re.compile(r"hf://datasets/([^/@]+(?:/[^/@]+)?)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)")
 _READABLE = ("json", "parquet", "arrow", "csv", "text")
+_UNITS = {"paragraph": "block", "document": "file"}
+"""A card's `sample_by`, where it is not the line."""
 _PATHS_AT_ONCE = 500
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
@@ -67,6 +69,9 @@ def _explained(id: str) -> Iterator[None]:
         if isinstance(cause, errors.GatedRepoError) or "is a gated dataset" in str(cause):
             page = f"{constants.ENDPOINT}/datasets/{id}"
             raise TokenmillError(f"{name} is gated. Ask for access at {page}, then {_LOG_IN}.") from None
+        if isinstance(cause, errors.HFValidationError):
+            advice = "Write hf://datasets/OWNER/NAME, and give a configuration with --config."
+            raise TokenmillError(f"{name} is not a valid name. {advice}") from None
         if isinstance(cause, errors.RevisionNotFoundError):
             raise TokenmillError(f"{name} has no such branch, tag or commit. Check --revision.") from None
         if isinstance(cause, errors.RepositoryNotFoundError):
@@ -98,13 +103,14 @@ def find(job: Job, address: Address) -> Found:
     return found
 
 
-def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None) -> Entry:
+def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None, unit: str = "") -> Entry:
     checksum = f"sha256:{info.lfs.sha256}" if info.lfs else f"git:{info.blob_id}"
     file = File(
         name=f"hf://datasets/{id}/{info.path}",
         path=f"{id}@{commit}/{info.path}",
         size=info.size,
-        stamp=checksum,
+        stamp=checksum + unit,
+        text_unit=unit,
         place="hub",
         checksum=checksum,
     )
@@ -153,7 +159,8 @@ def _by_config(request: _Request, commit: str) -> Found:
         infos |= {
             each.path: each for each in hub.get_paths_info(request.id, asked, repo_type="dataset", revision=commit)
         }
-    entries = [_entry(request.id, commit, infos[path], path, split) for split, path in paths]
+    unit = _UNITS.get(getattr(builder.config, "sample_by", ""), "")
+    entries = [_entry(request.id, commit, infos[path], path, split, unit) for split, path in paths]
     return Found(entries, details={"id": request.id, "commit": commit, "config": builder.config.name})
 
 
