@@ -10,12 +10,13 @@ from tokenmill.runtime.terminal import Reporter, terminal_reporter
 
 
 def placed(recipe: Recipe) -> tuple[Recipe, list[Path]]:
-    """The recipe with its own files out of the way, and the path of each of its models."""
+    """The recipe with its own files out of the way and text read by line, and the path of each of its models."""
     out = Path(recipe.out).expanduser().resolve()
     first = out if out.suffix == ".model" else out / "tokenizer.model"
     paths = [first, first.with_name(f"target_{first.name}")][: len(recipe.trained_columns)]
     home = recipe.manifest_dir or str(first.parent / PRIVATE_FOLDER / first.name)
-    return recipe.model_copy(update={"out": str(first.parent), "manifest_dir": home}), paths
+    changes = {"out": str(first.parent), "manifest_dir": home, "text_unit": recipe.text_unit or "line"}
+    return recipe.model_copy(update=changes), paths
 
 
 def train_tokenizer(recipe: Recipe, *, progress: bool = False) -> list[Path]:

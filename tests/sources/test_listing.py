@@ -11,6 +11,7 @@ from tests.support import write_jsonl
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.sources.grouping import uncut_shards
 from tokenmill.engine.sources.listing import check_sources, list_source, splits_of, without_own_output
+from tokenmill.train import placed
 
 
 def tree(folder, *names):
@@ -222,3 +223,15 @@ def test_only_what_a_build_wrote_is_left_out(mill, tmp_path, out):
     for folder in (out, tmp_path / "other"):
         names = [file.name for file in list_source(job_for(folder, tmp_path), 0).files]
         assert names == [f"{tmp_path}/a.jsonl", f"{out}/mine.jsonl"]
+
+
+def test_one_document_of_a_large_text_file_is_noted(tmp_path, read):
+    path = put(tmp_path / "train.de", "Ein Satz.\n" * 30_000)
+    assert "--text-unit line" in read(path).notes[0]
+    assert read(path, text_unit="file").notes == read(put(path, "Ein Satz.\n")).notes == []
+
+
+def test_training_a_tokenizer_alone_reads_text_by_line(tmp_path):
+    for given, expected in [(None, "line"), ("block", "block")]:
+        recipe = job_for(tmp_path, "train.de", tokenizer=None, vocab_size=500, text_unit=given).recipe
+        assert placed(recipe)[0].text_unit == expected

@@ -17,8 +17,10 @@ from tokenmill.engine.sources.model import InputFile, Listing
 from tokenmill.engine.sources.opening import opened
 from tokenmill.engine.sources.picking import format_of, pick, without_stale_tables
 from tokenmill.engine.sources.places import Address, Entry, Found, address_of, find, local
+from tokenmill.engine.sources.settings import settings_of
 
 _NAMES_IN_A_NOTE = 5
+_LARGE_DOCUMENT = 256 << 10
 
 
 def list_source(job: Job, number: int) -> Listing:
@@ -41,6 +43,12 @@ def list_source(job: Job, number: int) -> Listing:
     sides = settled or sides
     if broken := next((entry for each in sides for entry in each if entry.problem), None):
         raise TokenmillError(f"{broken.file.name} {broken.problem}.")
+    if not recipe.option(source, "text_unit") and settings_of(recipe, number).text_unit == "file":
+        texts = (each[0].file for each in sides if each[0].file.format == "text")
+        if large := [file.name for file in texts if file.size >= _LARGE_DOCUMENT]:
+            notes.append(
+                f"Read as one document each: {_some(large)}. If they hold many, pass --text-unit line or block."
+            )
     files = [
         InputFile(
             name=each[0].file.name,
