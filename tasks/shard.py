@@ -151,7 +151,7 @@ class _Stage:
             return
         cuts = Cuts(needs_spool=True)
         if not remote_files(uncut):
-            call = Call(uncut.label, (uncut, quota), cuts_key(self.job, uncut, quota))
+            call = Call(uncut.label, (uncut, quota), cuts_key(self.job, uncut.identity, quota))
             cuts = yield from _awaited(CUT.start(self.conductor, call))
             yield from (shard_of(uncut, piece) for piece in cuts.pieces)
         if cuts.needs_spool:
@@ -164,7 +164,7 @@ class _Stage:
         stage, label = ("download", uncut.label) if remote_files(uncut) else ("shard", f"{uncut.label} into the spool")
         step = replace(FEED, stage=stage, still_holds=partial(all_stored, uncut))
         arguments = uncut, quota, self.spool.stem(uncut), self.workers.count + 3
-        feeder = step.start(self.conductor, Call(label, arguments, cuts_key(self.job, uncut, quota)))
+        feeder = step.start(self.conductor, Call(label, arguments, cuts_key(self.job, uncut.identity, quota)))
         taken = 0
         while not feeder.done():
             if piece := self.spool.announced(uncut, taken):

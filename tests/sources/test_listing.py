@@ -138,7 +138,7 @@ def test_many_small_files_are_grouped_and_a_new_one_changes_one_group(tmp_path, 
     names = [f"{number:04d}.txt" for number in range(1500)]
     before = read(tree(tmp_path / "in", *names))
     assert before.origins == [(name, 1) for name in names]
-    assert 10 < len(before.keys) < 50
+    assert 5 < len(before.keys) < 25
     assert 1 <= len(set(read(tree(tmp_path / "in", "0700b.txt")).keys) - set(before.keys)) <= 2
 
 
@@ -235,3 +235,10 @@ def test_training_a_tokenizer_alone_reads_text_by_line(tmp_path):
     for given, expected in [(None, "line"), ("block", "block")]:
         recipe = job_for(tmp_path, "train.de", tokenizer=None, vocab_size=500, text_unit=given).recipe
         assert placed(recipe)[0].text_unit == expected
+
+
+def test_a_folder_that_grows_to_many_files_keeps_its_shards(tmp_path, read):
+    before = read(tree(tmp_path / "in", *(f"a{number}.txt" for number in range(199))))
+    after = read(tree(tmp_path / "in", *(f"b{number}.txt" for number in range(100))))
+    assert (after.keys[:199], len(after.texts)) == (before.keys, 299)
+    assert len(after.keys) < 205

@@ -50,8 +50,8 @@ def shard_of(uncut: Shard, piece: Piece, spooled: tuple[str, ...] = ()) -> Shard
     return structs.replace(uncut, label=label, identity=identity, piece=piece, spooled=spooled)
 
 
-def cuts_key(job: Job, uncut: Shard, quota: Quota | None) -> str:
-    return key_of(uncut.identity, int(job.recipe.shard_size or 0), quota)
+def cuts_key(job: Job, identity: str, quota: Quota | None) -> str:
+    return key_of(identity, int(job.recipe.shard_size or 0), quota)
 
 
 def cut(job: Job, uncut: Shard, quota: Quota | None) -> Cuts:
@@ -61,12 +61,15 @@ def cut(job: Job, uncut: Shard, quota: Quota | None) -> Cuts:
     cuts = Cuts(size=uncut.size)
     shards = (shard_of(uncut, piece) for piece in pieces)
     cuts.pieces = [shard.piece for shard in apportion(job, uncut, shards, quota, cuts)]
-    return finished(job, uncut, quota, cuts)
+    finished(job, uncut, quota, cuts)
+    # Naming the note keeps it in the cache, and so keeps a small file out of later groups.
+    cuts.stamps = job.folders.stamps(memo.path_of(job, cuts_key(job, uncut.identity, quota)))
+    return cuts
 
 
 def finished(job: Job, uncut: Shard, quota: Quota | None, cuts: Cuts) -> Cuts:
     """Leave a note of the pieces for `plan`."""
-    memo.remember(memo.path_of(job, cuts_key(job, uncut, quota)), cuts.pieces)
+    memo.remember(memo.path_of(job, cuts_key(job, uncut.identity, quota)), cuts.pieces)
     return cuts
 
 

@@ -12,6 +12,11 @@ def path_of(job: Job, key: str) -> Path:
     return job.folders.cache / "inputs" / f"{key}.{VERSION}"
 
 
+def keys(job: Job) -> set[str]:
+    """Every key that something is remembered under."""
+    return {path.name.partition(".")[0] for path in (job.folders.cache / "inputs").glob(f"*.{VERSION}")}
+
+
 def remember(path: Path, value: Any) -> None:
     write_atomically(path, seal(value).encode())
 

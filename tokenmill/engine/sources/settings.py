@@ -33,7 +33,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         """How many columns a record has."""
         return len(self.fields) or 1
 
-    def for_formats(self, formats: set[str]) -> "Settings":
+    def for_formats(self, formats: frozenset[str]) -> "Settings":
         """Without what files of these formats ignore, so that changing it does not tokenize them again."""
         ignored: list[str] = []
         if "text" not in formats:
