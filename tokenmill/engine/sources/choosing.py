@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.arrays import Array
-from tokenmill.engine.documents import scramble
+from tokenmill.engine.documents import as_fractions, scramble
 from tokenmill.engine.sources.model import Quota, Records
 from tokenmill.engine.sources.settings import Settings
 
@@ -50,7 +50,7 @@ def _judge(records: Records, settings: Settings) -> tuple[Array, Array]:
     reasons, filled = np.zeros(len(records.lines), np.int64), _has_text(records, settings)
     if settings.subsample:
         draws = [xxhash.xxh64_intdigest(_as_bytes(row), settings.seed) for row in zip(*records.columns, strict=True)]
-        reasons[filled & ((np.array(draws, np.uint64) >> np.uint64(11)) >= settings.subsample * 2**53)] = _SUBSAMPLE
+        reasons[filled & (as_fractions(np.array(draws, np.uint64)) >= settings.subsample)] = _SUBSAMPLE
     if settings.min_chars or settings.max_chars:
         lengths = np.array([[len(text or "") for text in column] for column in records.columns], np.int64)
         lengths = lengths if settings.paired else lengths.sum(axis=0, keepdims=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import checksum_range, key_of, new_checksum, read_range, stamp, write_atomically
 from tokenmill.engine.job import Job
@@ -37,7 +38,7 @@ def saved_listing(job: Job, address: Address) -> Path:
 def find_remote(job: Job, address: Address) -> Found:
     """What the server lists, or if it cannot be reached, what it listed when files were last fetched from it."""
     path = saved_listing(job, address)
-    saved = memo.recall(path, Found)
+    saved = read_sealed(path, Found)
 
     def ask() -> Found:
         try:
@@ -133,7 +134,7 @@ def _download(job: Job, file: File) -> Path:
     receipt = path.with_suffix(".checksum")
 
     def is_whole() -> bool:
-        return path.exists() and memo.recall(receipt, str) == checksum_range(path)
+        return path.exists() and read_sealed(receipt, str) == checksum_range(path)
 
     if is_whole():
         return path
@@ -162,7 +163,7 @@ def _transfer(job: Job, file: File, partial: Path) -> str:
     checkpoint, digest = partial.with_suffix(".checkpoint"), new_checksum()
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
-    size, expected = memo.recall(checkpoint, tuple[int, str]) or (0, "")
+    size, expected = read_sealed(checkpoint, tuple[int, str]) or (0, "")
     for piece in read_range(partial, 0, size):
         digest.update(piece)
     if digest.hexdigest() != expected:

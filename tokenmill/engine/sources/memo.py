@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tokenmill.engine.files import seal, unseal, write_atomically
+from tokenmill.engine.files import seal, write_atomically
 from tokenmill.engine.job import Job
 from tokenmill.engine.store import VERSION
 
@@ -19,11 +19,3 @@ def keys(job: Job) -> set[str]:
 
 def remember(path: Path, value: Any) -> None:
     write_atomically(path, seal(value).encode())
-
-
-def recall(path: Path, kind: Any) -> Any:
-    """What was remembered, or None if it is missing or damaged."""
-    try:
-        return unseal(path.read_text(encoding="utf-8"), kind)
-    except (FileNotFoundError, ValueError):
-        return None

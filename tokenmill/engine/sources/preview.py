@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from msgspec import structs
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.files import stamp
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources import memo
@@ -163,7 +164,7 @@ def _shards_that_hold(job: Job, uncut: Shard, lines: np.ndarray) -> Iterator[tup
 def known_keys(job: Job, number: int, listing: Listing) -> Iterator[tuple[int, str | None]]:
     """For each shard: the listed bytes that it accounts for, and its content key if an earlier build noted it."""
     for uncut in uncut_shards(job, number, listing):
-        pieces = memo.recall(memo.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
+        pieces = read_sealed(memo.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
         if pieces is None or any(job.recipe.option(job.recipe.sources[number], n) for n in ("limit", "sample_size")):
             yield uncut.progress, None
         else:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec import structs
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import checksum_range, key_of, read_range
 from tokenmill.engine.job import Job
@@ -42,7 +43,7 @@ def known_content_key(job: Job, shard: Shard) -> str | None:
         return key_of("past the limit", shard.piece.past_limit)
     if shard.piece.content:
         return _with_settings(shard, shard.piece.content)
-    return memo.recall(memo.path_of(job, shard.identity), str)
+    return read_sealed(memo.path_of(job, shard.identity), str)
 
 
 def _with_settings(shard: Shard, content: object) -> str:

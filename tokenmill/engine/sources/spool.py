@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.engine import store
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import PassingFault
 from tokenmill.engine.files import key_of, seal
 from tokenmill.engine.job import Job
-from tokenmill.engine.sources import memo
 from tokenmill.engine.sources.cutting import Cuts, apportion, finished, shard_of
 from tokenmill.engine.sources.model import Piece, Quota, Shard
 from tokenmill.engine.sources.reading import content_key, release
@@ -75,7 +75,7 @@ class Spool:
         # Listing the folder sees new files at once where NFS would remember that a name was missing.
         with suppress(FileNotFoundError):
             if ticket.name in os.listdir(self.folder):  # noqa: PTH208
-                return memo.recall(ticket, Piece)
+                return read_sealed(ticket, Piece)
         return None
 
     def hand_out(self, uncut: Shard, piece: Piece, number: int) -> Shard:

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 import huggingface_hub as hub
 from huggingface_hub import constants, errors, utils
 
+from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.recipe.urls import split_login
-from tokenmill.engine.sources import memo
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
 from tokenmill.engine.sources.places import Address, Entry, Found, short_names
@@ -96,7 +96,7 @@ def find(job: Job, address: Address) -> Found:
     with _explained(request.id):
         commit = hub.dataset_info(request.id, revision=request.revision, expand=["sha"], timeout=15).sha
         # A commit never changes, and asking `datasets` takes seconds.
-        found = memo.recall(saved_listing(job, address), Found)
+        found = read_sealed(saved_listing(job, address), Found)
         if not found or found.details["commit"] != commit:
             found = (_by_path if request.path else _by_config)(request, str(commit))
     found.notes = notes
