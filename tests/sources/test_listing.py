@@ -199,7 +199,8 @@ def test_data_in_memory_has_no_encoding(read):
     assert read([pd.DataFrame({"text": ["café"]})], encoding="cp1252").texts == ["café"]
 
 
-def test_settling_never_removes_what_is_published(mill, tmp_path, out):
+def test_settling_never_removes_what_is_published(mill, tmp_path):
+    out = tmp_path / "out"
     folder = tree(tmp_path / "in", "a.jsonl", "b.jsonl")
     mill(folder)
     tree(folder, "c.jsonl")
@@ -212,7 +213,8 @@ def test_settling_never_removes_what_is_published(mill, tmp_path, out):
     assert (listing.unsettled, len(listing.files)) == (False, 2)
 
 
-def test_only_what_a_build_wrote_is_left_out(mill, tmp_path, out):
+def test_only_what_a_build_wrote_is_left_out(mill, tmp_path):
+    out = tmp_path / "out"
     tree(tmp_path, "a.jsonl")
     written = mill(tmp_path / "a.jsonl")["files"][0]["path"]
     put((out / written).with_suffix("") / "cache" / "description.txt", "Megatron's")

@@ -74,7 +74,7 @@ def check_splits(recipe: Recipe, listings: list[Listing]) -> None:
         return
     sources = zip(recipe.sources, listings, strict=True)
     files = [each.files[0] for source, each in sources if len(each.files) == 1 and not recipe.option(source, "split")]
-    common = os.path.commonprefix([file.name for file in files]).rfind("/") + 1
+    common = os.path.commonprefix([file.name for file in files]).rfind("/") + 1  # noqa: RUF071 - some are URLs
     entries = [Entry(file.name[common:], file.sides[0]) for file in files]
     splits.name_splits(entries)
     held_out = [entry.file.name for entry in entries if entry.split != "train"]
