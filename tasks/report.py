@@ -1,11 +1,13 @@
 """Tell of a run: in run.json, in Prefect's artifacts and in the terminal."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
+import httpx
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.runtime import flow_run
 
@@ -31,15 +33,18 @@ class ProgressArtifact:
         self._done += size
         if time.monotonic() - self._updated >= _SECONDS_BETWEEN_UPDATES:
             self._updated = time.monotonic()
-            percent = min(100.0, 100 * self._done / self._total)
+            self._show(min(100.0, 100 * self._done / self._total))
+
+    def finish(self) -> None:
+        if self._id:
+            self._show(100.0)
+
+    def _show(self, percent: float) -> None:
+        with suppress(httpx.HTTPError):  # The server may be back by the time that the build needs it.
             if self._id:
                 update_progress_artifact(self._id, percent)
             else:
                 self._id = cast(UUID, create_progress_artifact(percent, description="Input tokenized"))
-
-    def finish(self) -> None:
-        if self._id:
-            update_progress_artifact(self._id, 100.0)
 
 
 def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> dict[str, Any]:

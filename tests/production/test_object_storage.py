@@ -189,9 +189,10 @@ def test_a_cut_commit_leaves_a_whole_build_or_none_and_any_machine_finishes_it(p
     assert {name for name in place.stamps() if name.startswith(("train/", "validation/"))} == set(new)
 
 
-def test_output_inside_the_source_prefix_is_never_read_as_input(place):
+@pytest.mark.parametrize("folder", ["/out", ""])
+def test_output_inside_the_source_prefix_is_never_read_as_input(place, folder):
     place.write("a.jsonl", place.source.read_bytes())
-    options = {"out": f"{place.out}/out", "cache_dir": f"{place.out}/cache", "work_dir": place.folder / "work"}
+    options = {"out": place.out + folder, "cache_dir": f"{place.out}/cache", "work_dir": place.folder / "work"}
     first = place.mill(place.out, format="sentences", **options)
     assert place.mill(place.out, format="sentences", **options) == first
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from tokenmill.runtime.workers import Lane, LocalWorkers
 
@@ -19,6 +20,8 @@ _LIBRARIES = (
     *("tokenmill", "tokenizers", "transformers", "sentencepiece", "gigatoken"),
     *("sentencex", "nltk", "jinja2", "numpy", "pyarrow"),
 )
+
+_SECONDS_BETWEEN_QUESTIONS = 30
 
 _pools: dict[str, LocalWorkers] = {}
 _lock = threading.Lock()
@@ -78,7 +81,8 @@ def run_errand(errand: Errand) -> bytes | str:
                 return f"{distributed.get_worker().address}: {problem}"
             directory = terms.directory if Path(terms.directory).is_dir() else None
             _pools[terms.client] = LocalWorkers(1, directory=directory, environment=terms.environment)
-            threading.Thread(target=_end_with_build, args=(distributed.get_client(), terms.client), daemon=True).start()
+            watched = distributed.get_worker(), distributed.get_client(), terms.client
+            threading.Thread(target=_end_with_build, args=watched, daemon=True).start()
         pool = _pools[terms.client]
     if errand.lane == "waiting":
         distributed.secede()  # Gives this thread's place to a task that computes.
@@ -92,9 +96,15 @@ def dismiss(build: str) -> None:
     pool.close()
 
 
-def _end_with_build(client: object, build: str) -> None:
+def _end_with_build(worker: Any, client: Any, build: str) -> None:
     """A build that is killed cannot dismiss its processes, which must not write on behind its back."""
-    with suppress(Exception):
-        while client.run_on_scheduler(lambda dask_scheduler: build in dask_scheduler.clients):  # type: ignore[attr-defined]
-            time.sleep(0.5)
+    alive, asked = True, time.monotonic()
+    while alive and not _pools[build].closed:
+        time.sleep(0.25)
+        # The scheduler cancels a lost client's tasks. It logs every question, so it is rarely asked otherwise.
+        running = list(worker.state.executing | worker.state.long_running)
+        if any(task.state == "cancelled" for task in running) or time.monotonic() - asked > _SECONDS_BETWEEN_QUESTIONS:
+            alive, asked = False, time.monotonic()
+            with suppress(Exception):
+                alive = client.run_on_scheduler(lambda dask_scheduler: build in dask_scheduler.clients)
     dismiss(build)

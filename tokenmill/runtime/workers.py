@@ -127,7 +127,7 @@ class LocalWorkers:
         self._lock = threading.Lock()
         self._idle: dict[Lane, list[Worker]] = {"compute": [], "waiting": []}
         self._all: set[Worker] = set()
-        self._closed = False
+        self.closed = False
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
         request = cloudpickle.dumps((work, arguments))
@@ -157,7 +157,7 @@ class LocalWorkers:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.closed = True
         for worker in list(self._all):
             self._discard(worker)
 
@@ -174,5 +174,5 @@ class LocalWorkers:
         self._all.discard(worker)
 
     def _refuse_if_closed(self) -> None:
-        if self._closed:
+        if self.closed:
             raise InterruptedError("the build is stopping") from None

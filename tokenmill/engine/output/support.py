@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from tokenmill.engine import store
-from tokenmill.engine.files import atomic_file, checksum_range
+from tokenmill.engine.errors import StartOver
+from tokenmill.engine.files import atomic_file, checksum, checksum_range, key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.runs import Run
 from tokenmill.engine.outcome import Outcome
@@ -40,6 +41,9 @@ def stage_support(job: Job, rejecting: list[Rejecting]) -> Staged:
     for fingerprint, name in tokenizer_folders(job).items():
         folder = folders[fingerprint]
         files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        # The folder is named for its content, and the next pass mends it.
+        if key_of({path: checksum(data) for path, data in files.items()}) != folder.name:
+            raise StartOver(f"{folder} was damaged")
         if job.chat_template:
             # Whoever trains or serves with this folder must get the template that made the data.
             files = {path: data for path, data in files.items() if not path.startswith("additional_chat_templates/")}

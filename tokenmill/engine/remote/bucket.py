@@ -1,12 +1,13 @@
 """The few things that tokenmill asks of S3 and Google Cloud Storage, with errors that say what to do."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from tokenmill.engine.errors import PassingFault, TokenmillError, import_extra, is_passing
+from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.remote.access import explained, file_system, is_s3, stamp_of
 
 _TRANSFER_SIZE = 1 << 25
 _MOST_COMPOSED = 32
@@ -18,12 +19,9 @@ class Bucket:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._scheme, _, self._root = url.partition("://")
+        self._root = url.partition("://")[2]
         with self._explained():
-            if self._scheme == "s3":
-                self._store = import_extra("s3fs", "s3").S3FileSystem(use_listings_cache=False)
-            else:
-                self._store = import_extra("gcsfs", "gcs").GCSFileSystem(cache_timeout=0, use_listings_cache=False)
+            self._store = file_system(url)
 
     def _path(self, name: str) -> str:
         return posixpath.normpath(f"{self._root}/{name}")
@@ -33,7 +31,7 @@ class Bucket:
         with self._explained(), suppress(FileNotFoundError):
             entries = self._store.ls(self._path(folder), detail=True, refresh=True)
             return {
-                posixpath.relpath(entry["name"], self._root): _stamp(entry)
+                posixpath.relpath(entry["name"], self._root): stamp_of(entry)
                 for entry in entries
                 if entry["type"] == "file" and not entry["name"].endswith("/")
             }
@@ -42,7 +40,12 @@ class Bucket:
     def stamp(self, name: str) -> str | None:
         with self._explained(), suppress(FileNotFoundError):
             entry = self._store.info(self._path(name), refresh=True)
-            return _stamp(entry) if entry["type"] == "file" else None
+            return stamp_of(entry) if entry["type"] == "file" else None
+        return None
+
+    def size(self, name: str) -> int | None:
+        with self._explained(), suppress(FileNotFoundError):
+            return self._store.size(self._path(name))
         return None
 
     def read(self, name: str) -> bytes | None:
@@ -53,15 +56,9 @@ class Bucket:
     def write(self, name: str, content: bytes, *, new: bool = False) -> None:
         """With `new`, raise FileExistsError instead of replacing an object."""
         with self._explained():
-            try:
-                self._store.pipe_file(self._path(name), content, mode="create" if new else "overwrite")
-            except FileNotFoundError:
-                raise TokenmillError(f"{self.url}: there is no such bucket. Create it first.") from None
+            self._store.pipe_file(self._path(name), content, mode="create" if new else "overwrite")
 
-    def download(self, name: str, file: BinaryIO) -> None:
-        """Raises FileNotFoundError if there is no such object."""
-        with self._explained():
-            size = self._store.size(self._path(name))
+    def download(self, name: str, size: int, file: BinaryIO) -> None:
         for start in range(0, size, _TRANSFER_SIZE):
             with self._explained():
                 piece = self._store.cat_file(self._path(name), start=start, end=min(start + _TRANSFER_SIZE, size))
@@ -91,7 +88,7 @@ class Bucket:
         """Make an object of others, inside the store. Each but the last must have at least 5 MiB."""
         paths = [self._path(piece) for piece in pieces]
         with self._explained():
-            while self._scheme == "gs" and len(paths) > _MOST_COMPOSED:
+            while not is_s3(self.url) and len(paths) > _MOST_COMPOSED:
                 groups = [paths[start : start + _MOST_COMPOSED] for start in range(0, len(paths), _MOST_COMPOSED)]
                 paths = [f"{group[0]}+" for group in groups]
                 for path, group in zip(paths, groups, strict=True):
@@ -105,32 +102,8 @@ class Bucket:
         with self._explained(), suppress(FileNotFoundError):
             self._store.rm_file(self._path(name))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (TokenmillError, PassingFault, FileNotFoundError, FileExistsError):
-            raise
-        except Exception as error:
-            # Each library has errors of its own, and only their names are known without importing it.
-            kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
-            cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
-            if isinstance(error, PermissionError) or "Credentials" in kinds or _is_refusal(error):
-                raise TokenmillError(
-                    f"{self.url}: access was refused ({cause}). Put credentials that may read, write, list and delete "
-                    "there in the environment, or name their Secret blocks with --secret."
-                ) from None
-            if is_passing(error) or any(word in kinds for word in ("Connection", "Timeout", "Client", "Http", "HTTP")):
-                raise PassingFault(f"{self.url}: {cause}.") from error
-            raise TokenmillError(f"{self.url}: {cause}.") from error
-
-
-def _is_refusal(error: Exception) -> bool:
-    return getattr(error, "code", None) in (401, 403) or str(error).startswith("Forbidden")
-
-
-def _stamp(entry: dict[str, Any]) -> str:
-    return f"{entry['size']}-{entry.get('generation') or entry['ETag'].strip(chr(34))}"
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(self.url, self.url)
 
 
 def _read_exactly(file: BinaryIO, size: int) -> bytes:

@@ -1,6 +1,5 @@
 """A token store in a bucket. Workers copy entries between it and the local store, which checks them as usual."""
 
-from contextlib import suppress
 
 from tokenmill.engine import store
 from tokenmill.engine.files import atomic_file
@@ -16,9 +15,9 @@ def pull(job: Job, key: str) -> bool:
     """Fetch an entry, and tell whether the local store now has it. A damaged one is removed from the bucket."""
     if job.folders.remote_cache:
         bucket = Bucket(job.folders.remote_cache)
-        with suppress(FileNotFoundError):
+        if (size := bucket.size(_name(job, key))) is not None:
             with atomic_file(store.path_of(job, key)) as file:
-                bucket.download(_name(job, key), file)
+                bucket.download(_name(job, key), size, file)
             if store.is_intact(job, key):
                 return True
             bucket.remove(_name(job, key))
@@ -29,5 +28,5 @@ def push(job: Job, key: str) -> None:
     """See to it that the bucket has an entry of the local store."""
     if job.folders.remote_cache:
         bucket, path = Bucket(job.folders.remote_cache), store.path_of(job, key)
-        if bucket.stamp(_name(job, key)) is None:
+        if bucket.size(_name(job, key)) is None:
             bucket.upload(_name(job, key), path, 0, path.stat().st_size)
