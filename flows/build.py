@@ -14,6 +14,7 @@ from tokenmill.tasks.download import list_sources
 from tokenmill.tasks.merge import keep, merge
 from tokenmill.tasks.order import arrange
 from tokenmill.tasks.pack import pack
+from tokenmill.tasks.postpone import postpone
 from tokenmill.tasks.resolve import resolve
 from tokenmill.tasks.sentences import prepare_splitter
 from tokenmill.tasks.shard import shard
@@ -33,6 +34,8 @@ def build_flow(recipe: Recipe) -> Manifest:
 def _stages(conductor: Conductor) -> Manifest:
     """The stages are lazy, so each starts on the first results of the one before."""
     listings = list_sources(conductor)
+    if any(listing.unsettled for listing in listings):
+        return postpone(conductor, listings)
     train(conductor, listings)
     resolve(conductor)
     prepare_splitter(conductor, listings)

@@ -15,6 +15,7 @@ from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.output import blend
 from tokenmill.engine.output.manifest import FORMAT_VERSION, Manifest
+from tokenmill.engine.sources import Listing
 from tokenmill.runtime.summary import summary_lines
 from tokenmill.tasks.conductor import Conductor
 
@@ -47,30 +48,36 @@ class ProgressArtifact:
                 self._id = cast(UUID, create_progress_artifact(percent, description="Input tokenized"))
 
 
+def describe_progress(conductor: Conductor, listings: list[Listing]) -> dict[str, Any]:
+    """The part of run.json that does not depend on what was built."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "flow_run": flow_run.get_id(),
+        "directory": str(Path.cwd()),
+        "seconds": round(conductor.seconds, 3),
+        "workers": conductor.session.workers.count,
+        "stages": {
+            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)}
+            for stage, figures in conductor.stages.items()
+        },
+        "notes": [note for listing in listings for note in listing.notes] + conductor.notes,
+    }
+
+
 def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> dict[str, Any]:
     job, seconds = conductor.job, conductor.seconds
     paths = {
         split: [(job.folders.home / path).resolve() for part in described["parts"] for path in part["files"]]
         for split, described in manifest["splits"].items()
     }
-    return {
-        "format_version": FORMAT_VERSION,
-        "flow_run": flow_run.get_id(),
-        "directory": str(Path.cwd()),
-        "seconds": round(seconds, 3),
-        "workers": conductor.session.workers.count,
+    return describe_progress(conductor, intake.listings) | {
         "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
         "guards": {"audited": intake.audited, "routed": intake.routed},
-        "stages": {
-            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)}
-            for stage, figures in conductor.stages.items()
-        },
         "throughput": {
             "bytes_per_second": round(intake.size / seconds),
             "documents_per_second": round(manifest["documents"]["read"] / seconds),
             "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
         },
-        "notes": [note for listing in intake.listings for note in listing.notes] + conductor.notes,
         "usage": job.folders.shown(blend.usage(job) or format_of(job).usage(paths)),
     }
 

@@ -274,6 +274,14 @@ class TestNeverStaleNeverWasteful:
         assert stage_counts(out, "tokenize") == (1, 2)
         assert read_megatron(out) == byte_ids(["first", *TEXTS, "last"])
 
+    def test_a_published_file_that_is_still_changing_postpones_the_build(self, mill, corpus, out):
+        os.utime(write_jsonl(corpus.with_name("old.jsonl"), ["old"]), (0, 0))
+        first = mill(corpus.parent)
+        write_jsonl(corpus, [*TEXTS, "more"])
+        assert mill(corpus.parent, settle="5m") == first
+        assert read_megatron(out) == byte_ids([*TEXTS, "old"])
+        assert corpus.name in read_json(out, "run.json")["notes"][0]
+
     def test_new_splits_and_files_tokenize_nothing(self, mill, corpus, out):
         mill(corpus)
         mill(corpus, validation=0.1, seed=3, files=2, min_tokens=100)

@@ -1,0 +1,20 @@
+"""End a run without building, because a file that the output holds is still being written."""
+
+from prefect import get_run_logger
+
+from tokenmill.engine.files import write_atomically
+from tokenmill.engine.output.manifest import Manifest, encode_json, read_manifest
+from tokenmill.engine.output.previous import RUN
+from tokenmill.engine.sources import Listing
+from tokenmill.tasks.conductor import Conductor
+from tokenmill.tasks.report import describe_progress
+
+
+def postpone(conductor: Conductor, listings: list[Listing]) -> Manifest:
+    home = conductor.job.folders.home
+    manifest, run = read_manifest(home), describe_progress(conductor, listings)
+    write_atomically(home / RUN, encode_json(run))
+    for note in run["notes"]:
+        get_run_logger().warning("%s", note)
+    conductor.session.reporter.finish([f"Note: {note}" for note in run["notes"]])
+    return manifest
