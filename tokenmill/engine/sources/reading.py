@@ -98,7 +98,7 @@ def _conversation(record: Any, field: str) -> Any:
     keys, found = find(field, record, json_members)
     if found is None:
         return None
-    context = {}
+    context: dict[str, Any] = {}
     for key in keys:
         context |= {name: record[name] for name in ("tools", "system") if name != key and record.get(name)}
         record = record[key]
