@@ -1,9 +1,10 @@
 import os
+import shutil
 import time
 
 import pytest
 
-from tests.support import data_files, sample_texts, stage_counts, write_jsonl
+from tests.support import GPT2, data_files, sample_texts, stage_counts, write_jsonl
 from tokenmill.engine.cache import in_use
 from tokenmill.engine.cache.claims import GRACE
 from tokenmill.engine.cache.clean import clean
@@ -124,3 +125,35 @@ def test_going_back_and_forth_tokenizes_nothing(mill, corpus, out, tmp_path):
     ]:
         mill(sources, **options)
         assert stage_counts(out, "tokenize")[0] == 0
+
+
+def test_a_failed_build_holds_only_its_own_entries_and_only_while_its_folder_exists(mill, corpus, out, tmp_path):
+    cache, failed = tmp_path / "cache", tmp_path / "failed"
+    extra = write_jsonl(tmp_path / "extra.jsonl", sample_texts(50, seed=1))
+    with pytest.raises(TokenmillError, match="--token-budget"):
+        mill(extra, cache_dir=cache, out=failed, token_budget="1T")
+    stored = entries(cache)
+    mill(corpus, cache_dir=cache)
+    clean(out)
+    assert entries(cache) == stored != set()
+    shutil.rmtree(failed)
+    clean(out)
+    assert not entries(cache)
+
+
+def test_trials_and_other_tokenizers_leave_the_full_build_its_tokens(mill, corpus, out, monkeypatch):
+    monkeypatch.setattr("tokenmill.engine.cache.sweep.KEPT_BUILDS", 3)
+    full_builds = [{}, {"tokenizer": GPT2}, {"split_sentences": True}]
+    for options in [*full_builds, {"limit": 5}, {"limit": 6}, {"subsample": 0.5}, {"sample_size": 9}]:
+        mill(corpus, **options)
+    for options in full_builds:
+        mill(corpus, **options)
+        assert stage_counts(out, "tokenize")[0] == 0
+
+
+def test_another_split_leaves_the_first_its_tokens(mill, out, tmp_path):
+    for seed, split in enumerate(["train", "test"]):
+        write_jsonl(tmp_path / "data" / f"{split}.jsonl", sample_texts(20, seed))
+    for split in ["train", "test", "train"]:
+        mill(tmp_path / "data", split=split)
+    assert stage_counts(out, "tokenize")[0] == 0

@@ -1,5 +1,6 @@
 """Which cache files each output folder still has a use for, and which folders are being built right now."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from tokenmill.engine.lock import hold
 DAY = 24 * 60 * 60
 GRACE = 30 * DAY
 """How long the cache waits for a folder that was moved or removed, or for a build to be resumed."""
+_READY_MADE = 7 * DAY
+"""A running build may have found files of any age, so those from this long before its start are kept too."""
 
 
 class Claim(Struct):
@@ -35,8 +38,12 @@ def claims_folder(cache: Path) -> Path:
     return cache / "claims"
 
 
+def home_from_cache(folders: Folders) -> str:
+    return os.path.relpath(folders.home, folders.cache)
+
+
 def claim_path(folders: Folders) -> Path:
-    return claims_folder(folders.cache) / f"{key_of(os.path.relpath(folders.home, folders.cache))}.claim"
+    return claims_folder(folders.cache) / f"{key_of(home_from_cache(folders))}.claim"
 
 
 def read_claim(path: Path) -> Claim | None:
@@ -52,9 +59,9 @@ def is_shared(folders: Folders) -> bool:
     return not folders.cache.is_relative_to(folders.private)
 
 
-def home_exists(path: Path, claim: Claim) -> bool:
+def home_exists(path: Path, home: str) -> bool:
     try:
-        (path.parent.parent / claim.home / PRIVATE_FOLDER).stat()
+        (path.parent.parent / home / PRIVATE_FOLDER).stat()
     except (FileNotFoundError, NotADirectoryError):
         return False
     except PermissionError:
@@ -83,24 +90,44 @@ def in_use(folders: Folders) -> Iterator[None]:
     with ExitStack() as stack:
         with turn(folders.cache):
             stack.enter_context(hold(path.with_suffix(".running"), str(folders.home), wait=True))
+            path.with_suffix(".stopped").unlink(missing_ok=True)
             if not started.exists():
-                started.touch()
+                write_atomically(started, seal(home_from_cache(folders)).encode())
+            unfinished_builds(folders)  # What this build stores is not to be kept for those that have stopped.
         if path not in (known := shared_claims(folders)):
             write_atomically(folders.private / "claims", seal([*map(str, known), str(path)]).encode())
         yield
         started.unlink(missing_ok=True)
 
 
-def unfinished_builds(folders: Folders) -> Iterator[tuple[float, bool]]:
-    """When each other folder's unfinished build started, and whether it is running. Call this in one's `turn`."""
+def unfinished_builds(folders: Folders) -> list[tuple[float, float]]:
+    """For each other folder's unfinished build, between which times its files were made. Call this in one's `turn`."""
+    spans = []
     for started in claims_folder(folders.cache).glob("*.started"):
-        if started.stem != claim_path(folders).stem:
-            with suppress(FileNotFoundError):
-                began, running = started.stat().st_mtime, _is_held(started.with_suffix(".running"))
-                if running or began > time.time() - GRACE:
-                    yield began, running
-                else:
-                    started.unlink()
+        if started.stem == claim_path(folders).stem:
+            continue
+        with suppress(FileNotFoundError):
+            began, stopped = started.stat().st_mtime, started.with_suffix(".stopped")
+            if _is_held(started.with_suffix(".running")):
+                spans.append((began - _READY_MADE, math.inf))
+                continue
+            try:
+                home = read_sealed(started, str)
+                if began < time.time() - GRACE or (home and not home_exists(started, home)):
+                    forget_unfinished(started)
+                    continue
+                # A killed build cannot say when it stopped, so the first to notice does.
+                if not stopped.exists():
+                    stopped.touch()
+                spans.append((began, stopped.stat().st_mtime))
+            except PermissionError:
+                spans.append((began, math.inf))
+    return spans
+
+
+def forget_unfinished(path: Path) -> None:
+    for suffix in (".started", ".stopped"):
+        path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _is_held(lock: Path) -> bool:

@@ -52,8 +52,8 @@ def _release(folders: Folders, path: Path) -> Swept:
     with claims.turn(folders.cache):
         claim = claims.read_claim(path)
         # A copy of a folder inherits the list of its claims, which are still the original's.
-        if claim and path != claims.claim_path(folders) and claims.home_exists(path, claim):
+        if claim and path != claims.claim_path(folders) and claims.home_exists(path, claim.home):
             return sweep(folders, set())
         path.unlink(missing_ok=True)
-        path.with_suffix(".started").unlink(missing_ok=True)
+        claims.forget_unfinished(path)
         return sweep(folders, claim.files if claim else set())
