@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from tokenmill.engine.emptiness import empty_source
 from tokenmill.engine.order import fitting, interleave, mix, piles, sample
 from tokenmill.engine.order.piles import Batch
 from tokenmill.engine.order.runs import Chosen, Run, Stream
@@ -21,12 +22,13 @@ INTERLEAVE = Step("pack", interleave.interleave, Chosen, per_folder=True)
 def mix_sources(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
     recipe = conductor.job.recipe
     sources: list[list[Run]] = [[] for _ in recipe.sources]
-    available = [0] * len(sources)
+    available, held_out = [0] * len(sources), set()
     for run, tokens in _fitting(conductor, runs):
         if run.stream.split == "train":
             sources[run.base[0]].append(run)
             available[run.base[0]] += tokens
         else:
+            held_out.add(run.base[0])
             yield run
 
     epochs = [divmod(quota, had or 1) for quota, had in zip(mix.quotas(recipe, available), available, strict=True)]
@@ -40,6 +42,8 @@ def mix_sources(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
     for source, (before, after) in enumerate(zip(sources, mixed, strict=True)):
         totals = {"mix.available": available[source], "mix.taken": taken[source]}
         conductor.ledger.add(source, mix.counts(before, after) | totals)
+        if not after and source not in held_out:
+            raise empty_source(recipe, source, conductor.ledger)
 
     if recipe.shuffle or recipe.separate_sources:
         yield from chain.from_iterable(mixed)

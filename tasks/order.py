@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tokenmill.engine.emptiness import refusing_gaps
 from tokenmill.engine.job import Job
 from tokenmill.engine.order import dedup, piles, select, shuffle, woven
 from tokenmill.engine.order.piles import Batch, Pile, Piled, Sorted, Stretch
@@ -36,6 +37,7 @@ def arrange(conductor: Conductor, runs: Iterable[Run]) -> Iterable[Run]:
         runs = _dedup(conductor, runs)
     if settings := select.settings(recipe):
         runs = _select(conductor, runs, settings)
+    runs = refusing_gaps(recipe, runs, conductor.ledger)
     if recipe.mixes:
         runs = mix_sources(conductor, runs)
     if recipe.separate_sources:

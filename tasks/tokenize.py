@@ -33,5 +33,5 @@ def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> I
         progress.advance(shard.progress)
         yield intake.add(shard, stored)
     progress.finish()
-    intake.check_control_strings()
+    intake.finish()
     reporter.begin("Writing")

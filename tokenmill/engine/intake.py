@@ -1,8 +1,10 @@
 """Adds up the tokenized shards, in order, as the flow sees them go by."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tokenmill.engine.emptiness import empty_source
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
@@ -10,12 +12,15 @@ from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.order.runs import Run, Stream
 from tokenmill.engine.output.cuts import output_key
 from tokenmill.engine.output.support import Rejecting
+from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.tokenize import Stored, settings_key
 
 
 @dataclass
 class _SourceSums:
+    size: int = 0
+    """The listed bytes that its shards account for."""
     documents: int = 0
     plain: int = 0
     weighted: int = 0
@@ -38,6 +43,7 @@ class Intake:
 
     def add(self, shard: Shard, stored: Stored) -> Run:
         if self._file != (shard.source, shard.first_file):
+            self._refuse_empty(filter(self._is_all_seen, range(max(0, self._file[0]), shard.source)))
             self._file, self._lines_before = (shard.source, shard.first_file), 0
         recipe = self.job.recipe
         language = recipe.sources[shard.source].language if recipe.format == "nemo-tar" else None
@@ -61,6 +67,7 @@ class Intake:
         sums.weighted += stored.hash_sums[1] + sums.documents * stored.hash_sums[0]
         sums.plain += stored.hash_sums[0]
         sums.documents += stored.documents
+        sums.size += shard.progress
         return run
 
     def fingerprint(self, source: int) -> str:
@@ -68,13 +75,27 @@ class Intake:
         sums = self._sums[source]
         return key_of(sums.documents, sums.plain % 2**64, sums.weighted % 2**64)
 
-    def check_control_strings(self) -> None:
-        recipe = self.job.recipe
+    def finish(self) -> None:
+        self._refuse_empty(range(len(self._sums)))
         holding = self.ledger.report()["documents"].get("with_control_strings", 0)
-        total = sum(sums.documents for sums in self._sums)
-        if recipe.special_tokens is None and not recipe.chat and 2 * holding > total:
-            raise TokenmillError(
-                f"{holding:,} of {total:,} documents hold one of the tokenizer's control strings, as rendered chat "
-                "text does. Pass --special-tokens parse to turn them into their ids, or --special-tokens text to "
-                "keep them as text."
-            )
+        check_control_strings(self.job.recipe, holding, sum(sums.documents for sums in self._sums))
+
+    def _is_all_seen(self, source: int) -> bool:
+        """A file that fails is passed over at first, and its source must not be taken for empty."""
+        files = self.listings[source].files
+        sizes_known = all(side.size or side.place == "local" for file in files for side in file.sides)
+        return sizes_known and self._sums[source].size >= sum(file.size for file in files)
+
+    def _refuse_empty(self, sources: Iterable[int]) -> None:
+        for source in sources:
+            if not self._sums[source].documents:
+                raise empty_source(self.job.recipe, source, self.ledger)
+
+
+def check_control_strings(recipe: Recipe, holding: int, total: int) -> None:
+    if recipe.special_tokens is None and not recipe.chat and 2 * holding > total:
+        raise TokenmillError(
+            f"{holding:,} of {total:,} documents hold one of the tokenizer's control strings, as rendered chat "
+            "text does. Pass --special-tokens parse to turn them into their ids, or --special-tokens text to "
+            "keep them as text."
+        )

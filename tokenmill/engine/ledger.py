@@ -20,28 +20,42 @@ class Ledger(Counter[str]):
 
     def add_each(self, name: str, sources: Array, amounts: Array | None = None) -> None:
         """Count one, or its amount, for each entry of `sources`."""
-        for source, count in enumerate(np.bincount(sources, amounts)):
-            self.add(source, {name: count})
+        counts = np.bincount(sources, amounts)
+        for source in np.flatnonzero(counts).tolist():
+            self.add(source, {name: counts[source]})
 
     def drop(self, reason: str, sources: Array, tokens: Array) -> None:
         """Count whole documents as dropped, given the source and length of each."""
         self.add_each(f"documents.dropped.{reason}", sources)
         self.add_each(f"tokens.dropped.{reason}", sources, tokens)
 
-    def report(self, source: int | None = None) -> dict[str, Any]:
-        """The nested form that the manifest holds, for one source or for all."""
-        report: dict[str, Any] = {
-            unit: {"read": 0, "added": 0, "repeated": 0, "written": 0, "dropped": {}}
-            for unit in ("documents", "tokens")
-        }
-        for name, count in sorted(self.items(), key=lambda item: item[0].partition(".")[2]):
-            owner, *branches, leaf = name.split(".")
-            if source is None or int(owner) == source:
-                node = report
-                for branch in branches:
-                    node = node.setdefault(branch, {})
-                node[leaf] = node.get(leaf, 0) + count
-        return report
+    def report(self) -> dict[str, Any]:
+        """The nested form that the manifest holds, summed over the sources."""
+        totals = Counter[str]()
+        for name, count in self.items():
+            totals[name.partition(".")[2]] += count
+        return nested(totals)
+
+    def by_source(self, sources: int) -> list[dict[str, Any]]:
+        """The same form for each of so many sources."""
+        owned: list[Counts] = [{} for _ in range(sources)]
+        for name, count in self.items():
+            owner, _, rest = name.partition(".")
+            owned[int(owner)][rest] = count
+        return list(map(nested, owned))
+
+
+def nested(counts: Mapping[str, int]) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        unit: {"read": 0, "added": 0, "repeated": 0, "written": 0, "dropped": {}} for unit in ("documents", "tokens")
+    }
+    for name, count in sorted(counts.items()):
+        *branches, leaf = name.split(".")
+        node = report
+        for branch in branches:
+            node = node.setdefault(branch, {})
+        node[leaf] = count
+    return report
 
 
 def imbalances(report: Mapping[str, Any]) -> list[str]:

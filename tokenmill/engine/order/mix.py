@@ -13,7 +13,8 @@ TOLERANCE = 0.005
 
 
 def shares(weights: Sequence[float]) -> list[float]:
-    return [weight / math.fsum(weights) for weight in weights]
+    total = math.fsum(weights)
+    return [weight / total for weight in weights]
 
 
 def quotas(recipe: Recipe, available: Sequence[int]) -> list[int]:
@@ -68,10 +69,12 @@ def counts(had: Sequence[Run], took: Sequence[Run]) -> Counts:
     return entries
 
 
-def describe(recipe: Recipe, ledger: Mapping[str, int], source: int) -> dict[str, Any]:
-    """A source's part in the mix, for the manifest."""
-    described = {"weight": round(shares(recipe.weights)[source], 6)} if recipe.weights else {}
-    if available := ledger.get(f"{source}.mix.available"):
-        taken = [ledger.get(f"{number}.mix.taken", 0) for number in range(len(recipe.sources))]
-        described |= {"share": round(shares(taken)[source], 6), "epochs": round(taken[source] / available, 6)}
+def describe(recipe: Recipe, ledger: Mapping[str, int]) -> list[dict[str, Any]]:
+    """Each source's part in the mix, for the manifest."""
+    described = [{"weight": round(share, 6)} for share in shares(recipe.weights)] or [{} for _ in recipe.sources]
+    taken = [ledger.get(f"{source}.mix.taken", 0) for source in range(len(described))]
+    total = sum(taken)
+    for source, tokens in enumerate(taken):
+        if available := ledger.get(f"{source}.mix.available"):
+            described[source] |= {"share": round(tokens / total, 6), "epochs": round(tokens / available, 6)}
     return described

@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 
 from tokenmill import __version__
+from tokenmill.engine.emptiness import check_splits, empty_source
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import checksum
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.job import Job
-from tokenmill.engine.ledger import Ledger, describe_drops, imbalances
+from tokenmill.engine.ledger import Ledger, imbalances
 from tokenmill.engine.order import mix
 from tokenmill.engine.order.runs import SPLITS
 from tokenmill.engine.output.merge import SetRecord
@@ -38,10 +39,13 @@ def make_manifest(
     support: list[FileRecord],
 ) -> Manifest:
     splits = {split: [each for each in sets if each.files.stream.split == split] for split in SPLITS}
+    settings = job.recipe.data_settings()
+    parts, reports = mix.describe(job.recipe, ledger), ledger.by_source(len(intake.listings))
+    inputs = zip(settings["sources"], intake.listings, parts, reports, strict=True)
     manifest = {
         "tokenmill": __version__,
         "format_version": FORMAT_VERSION,
-        "recipe": job.recipe.data_settings(),
+        "recipe": settings,
         "format": {"name": job.recipe.format, "packing": job.recipe.packing, **format_of(job).details()},
         **ledger.report(),
         "splits": {split: _describe_split(members) for split, members in splits.items() if members},
@@ -51,19 +55,17 @@ def make_manifest(
                 "source": source["path"],
                 "fingerprint": intake.fingerprint(number),
                 **listing.details,
-                **mix.describe(job.recipe, ledger, number),
-                **ledger.report(number),
+                **part,
+                **report,
                 "files": [{"name": file.name, "size": file.size} for file in listing.files],
             }
-            for number, (source, listing) in enumerate(
-                zip(job.recipe.data_settings()["sources"], intake.listings, strict=True)
-            )
+            for number, (source, listing, part, report) in enumerate(inputs)
         ],
         "checksum": "xxh3_128",
         "files": [record for each in sets for record in each.records[:-1]] + extras,
         "support_files": [each.records[-1] for each in sets] + support,
     }
-    _check(job, manifest)
+    _check(job, manifest, ledger)
     manifest["manifest_checksum"] = own_checksum(manifest)
     return msgspec.json.decode(msgspec.json.encode(manifest))
 
@@ -99,23 +101,15 @@ def _describe_tokenizers(job: Job) -> list[dict[str, Any]]:
     return described
 
 
-def _check(job: Job, manifest: Manifest) -> None:
+def _check(job: Job, manifest: Manifest, ledger: Ledger) -> None:
     if problems := [problem for report in (manifest, *manifest["inputs"]) for problem in imbalances(report)]:
         raise AssertionError(f"The ledger does not balance, so nothing was committed: {problems[0]}")
-    for source in manifest["inputs"]:
+    # Earlier stages have checked as much, but a packing may drop documents too.
+    for number, source in enumerate(manifest["inputs"]):
         if not source["documents"]["written"]:
-            drops = describe_drops(source)
-            cause = f"all were dropped ({drops})" if drops else "it is empty"
-            raise TokenmillError(f"No documents are left of {source['source']}: {cause}. Fix it, or leave it out.")
-    for split in SPLITS:
-        if (split == "train" or getattr(job.recipe, split)) and not manifest["splits"].get(split, {}).get("rows"):
-            if split == "train" and not (job.recipe.validation or job.recipe.test):
-                continue  # Only held-out splits of a source were asked for.
-            remedy = "Lower --validation or --test" if split == "train" else f"Raise --{split}"
-            raise TokenmillError(
-                f"The {split} split would be empty: none of the {manifest['documents']['written']:,} documents "
-                f"fell into it. {remedy}, or add data."
-            )
+            raise empty_source(job.recipe, number, ledger)
+    filled = [name for name, split in manifest["splits"].items() if split["rows"]]
+    check_splits(job.recipe, filled, manifest["documents"]["written"])
 
 
 def encode_json(content: Any) -> bytes:
