@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.support import sample_texts, write_jsonl
+from tests.support import GPT2, sample_texts, write_jsonl
 from tokenmill.engine.errors import TokenmillError
 
 
@@ -87,3 +87,37 @@ def test_build_refuses_only_when_the_disk_is_clearly_too_small(plan, mill, corpu
     mill(corpus)
     leave_free(monkeypatch, disk["output"])
     assert mill(corpus, validation=0.1)["documents"]["written"] == 120
+
+
+def test_all_of_the_input_gives_the_build_s_own_copies_and_mix(plan, mill, corpus, tmp_path):
+    other = write_jsonl(tmp_path / "other.jsonl", sample_texts(30) + sample_texts(200, seed=1))
+    found = plan(corpus, other, "--dedup", "--weight", 1, "--weight", 1)
+    manifest = mill([corpus, other], dedup=True, weight=[1, 1])
+    assert (found["exact"], found["dropped"]["duplicate"]) == (True, 30)
+    assert [each["tokens"] for each in found["sources"]] == [each["tokens"]["written"] for each in manifest["inputs"]]
+
+    long = write_jsonl(tmp_path / "long.jsonl", ["a" * 7000, "b" * 7000])
+    problems = plan(corpus, long, "--weight", 1, "--weight", 1, "--token-budget", 20_000, status=1)["problems"]
+    assert "a mix takes whole documents" in problems[0]
+
+
+def test_a_tokenizer_file_in_the_way_is_refused_before_any_work(cli, mill, corpus, out):
+    write_jsonl(out / "tokenizer" / "tokenizer.json", ["someone else's"])
+    assert "tokenizer.json is in the way" in cli("plan", corpus, "--out", out, "--tokenizer", GPT2, status=1).output
+    with pytest.raises(TokenmillError, match=r"tokenizer\.json is in the way"):
+        mill(corpus, tokenizer=GPT2)
+    assert not (out / ".tokenmill" / "cache" / "store").exists()
+
+
+def test_what_needs_a_secret_gives_a_note(plan, tmp_path):
+    found = plan("${CORPUS_URL}", "--secret", "CORPUS_URL=corpus-url")
+    assert "--secret (CORPUS_URL)" in found["notes"][0]
+    assert plan(tmp_path / "missing.jsonl", "--secret", "CORPUS_URL=corpus-url", status=1)["problems"]
+
+
+def test_copies_that_a_sample_misses_do_not_get_a_build_refused(plan, mill, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill.engine.planning.estimate._SAMPLE_SIZE", 1 << 18)
+    source = write_jsonl(tmp_path / "a.jsonl", sample_texts(900) * 3)
+    leave_free(monkeypatch, plan(source, "--dedup")["disk"]["cache"] * 1.2)
+    assert "Unless --dedup" in plan(source, "--dedup", "--shuffle")["notes"][-1]
+    assert mill(source, dedup=True, shuffle=True)["documents"]["written"] == 900

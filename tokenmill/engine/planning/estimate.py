@@ -11,7 +11,7 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Job
 from tokenmill.engine.order import mix
 from tokenmill.engine.order.runs import SPLITS
-from tokenmill.engine.planning.trial import Figures, Trial, run_trial
+from tokenmill.engine.planning.trial import Figures, Trial, run_trials
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.preview import known_keys
 from tokenmill.engine.tokenize import entry_key
@@ -32,15 +32,21 @@ class Estimate:
     def sampled(cls, job: Job, listings: list[Listing]) -> "Estimate":
         size = max(_SMALLEST_SAMPLE, _SAMPLE_SIZE // len(listings))
         with TemporaryDirectory(prefix="tokenmill-plan-") as scratch:
-            trials = [run_trial(job, *each, size, Path(scratch)) for each in enumerate(listings)]
+            trials = run_trials(job, listings, size, Path(scratch))
         return cls(job, listings, trials, [1.0] * len(listings))
+
+    @property
+    def exact(self) -> bool:
+        return all(trial.exact for trial in self.trials)
 
     def mixed(self, leeway: float = 1) -> "Estimate":
         """Raises TokenmillError if the mix cannot be made even of sources `leeway` times as large."""
         if not self.job.recipe.mixes:
             return self
         available = [round(trial.splits["train"]["stored"] * leeway) for trial in self.trials]
-        pairs = zip(mix.quotas(self.job.recipe, available), available, strict=True)
+        if taken := [trial.taken for trial in self.trials if trial.taken is not None]:
+            mix.check_shares(self.job.recipe, taken)
+        pairs = zip(taken or mix.quotas(self.job.recipe, available), available, strict=True)
         stretch = leeway if self.job.recipe.token_budget else 1
         return replace(self, epochs=[quota / (had or 1) * stretch for quota, had in pairs])
 

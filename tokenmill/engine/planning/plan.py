@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,25 +12,25 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 
 from tokenmill.engine import tokenizers
-from tokenmill.engine.chat import with_template
+from tokenmill.engine.disk import nearest_existing
+from tokenmill.engine.emptiness import glob_hint
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import FileSet
-from tokenmill.engine.intake import Intake
+from tokenmill.engine.intake import Intake, check_control_strings
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.order.runs import Stream
-from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import REPORT, RUN, Previous
+from tokenmill.engine.output.previous import Previous
 from tokenmill.engine.output.staging import full_layout
-from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.planning.estimate import Estimate
-from tokenmill.engine.planning.space import Space, free_space, shortage, space_for
+from tokenmill.engine.planning.space import Space, certain, free_space, shortage, space_for
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.resolving import tokenizer_paths, with_tokenizers
 from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.sources.listing import list_source, without_own_output
 
-_START_SECONDS = 4
+_START_SECONDS = 4  # For Prefect to start and to exit.
 _DISK_BYTES_PER_SECOND = 500e6
 _LEEWAY = 1.1
 
@@ -67,38 +67,55 @@ class Plan(Struct, kw_only=True):
 
 
 def make_plan(recipe: Recipe, cores: int) -> Plan:
+    recipe = without_own_output(recipe)
     plan, folders = Plan(workers=recipe.workers or cores), Folders.of(recipe)
     with TemporaryDirectory(prefix="tokenmill-plan-") as scratch:
         job = Job(recipe, folders if folders.cache.is_dir() else replace(folders, cache=Path(scratch)))
         with _noting(plan):
             _check_folders(job, folders)
         listings = []
-        for number in range(len(recipe.sources)):
-            with _noting(plan):
+        # Only a build reads the blocks that hold secrets, since that takes a server.
+        unread = [name for name in (each.partition("=")[0] for each in recipe.secret or ()) if name not in os.environ]
+        for number, source in enumerate(recipe.sources):
+            places = f"{source.path} {recipe.option(source, 'target')}"
+            with _noting(plan, unread if "://" in places or "${" in places else ()):
                 listings.append(list_source(job, number))
                 files = listings[-1].files
                 plan.sources.append(
                     PlannedSource(recipe.sources[number].public().path, len(files), _size(listings[-1]))
                 )
                 plan.notes += listings[-1].notes
-        with _noting(plan):
-            if recipe.trained_columns:
-                plan.notes.append(
-                    "The tokenizer is yet to be trained, which is not tried here. Bytes stand in for its tokens."
-                )
-            job = _resolved(_with_stand_in(job) if recipe.trained_columns else job, plan)
-            if len(listings) == len(recipe.sources):
-                _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
+        if recipe.trained_columns:
+            plan.notes.append(
+                "The tokenizer is yet to be trained, which is not tried here. Bytes stand in for its tokens."
+            )
+            job = _with_stand_in(job)
+        found = None
+        with _noting(plan, unread):
+            found = tokenizers.resolve(job)
+        if found:
+            plan.engine = "+".join(dict.fromkeys(tokenizer.engine for tokenizer in found))
+            with _noting(plan):
+                job = with_tokenizers(job, found, plan.notes)
+                if not folders.remote_out and not recipe.trained_columns:
+                    Previous(folders).refuse_foreign(tokenizer_paths(job))
+                job = job if recipe.train_punkt else with_punkt(job)
+                if len(listings) == len(recipe.sources):
+                    _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
     plan.ok = not plan.problems
     return plan
 
 
 @contextmanager
-def _noting(plan: Plan) -> Iterator[None]:
+def _noting(plan: Plan, unread: Sequence[str] = ()) -> Iterator[None]:
+    """`unread` names the secrets for lack of which the work may fail here, and not in a build."""
     try:
         yield
     except (TokenmillError, OSError) as error:
-        plan.problems.append(str(error))
+        if unread:
+            plan.notes.append(f"Not checked, since plan reads no --secret ({', '.join(unread)}): {error}")
+        else:
+            plan.problems.append(str(error))
 
 
 def _size(listing: Listing) -> int:
@@ -107,13 +124,11 @@ def _size(listing: Listing) -> int:
 
 def _check_folders(job: Job, folders: Folders) -> None:
     for folder, option in ((folders.out, "--out"), (folders.cache, "--cache-dir")):
-        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        nearest = nearest_existing(folder)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise TokenmillError(f"{nearest} is not a folder that you can write to. Choose another {option}.")
     if not folders.remote_out:
-        previous = Previous(folders)
-        previous.refuse_other_name(job.recipe.name)
-        previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
+        Previous(folders).refuse_at_start(job.recipe.name)
 
 
 def _with_stand_in(job: Job) -> Job:
@@ -124,19 +139,12 @@ def _with_stand_in(job: Job) -> Job:
     return replace(job, recipe=job.recipe.model_copy(update=update))
 
 
-def _resolved(job: Job, plan: Plan) -> Job:
-    job = replace(job, tokenizers=tokenizers.resolve(job))
-    plan.notes += dict.fromkeys(note for tokenizer in job.tokenizers for note in tokenizer.notes)
-    plan.engine = "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers))
-    format_of(job)
-    job = with_template(job) if job.recipe.chat else job
-    return job if job.recipe.train_punkt else with_punkt(job)
-
-
 def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> None:
     job = estimate.job
-    plan.exact = all(trial.exact for trial in estimate.trials) and not (job.recipe.dedup and len(plan.sources) > 1)
+    plan.exact = estimate.exact
     plan.problems += _foreseen_faults(estimate, plan.exact)
+    with _noting(plan):
+        _check_control_strings(estimate)
     with _noting(plan):
         estimate = _mixed(estimate, plan)
     if job.recipe.dedup and not plan.exact:
@@ -169,8 +177,11 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
         return
     writing = (space.output + space.cache + space.temporary) / _DISK_BYTES_PER_SECOND
     plan.seconds = round(_START_SECONDS + max(seconds / cores, writing), 1)
-    if problem := shortage(replace(job, folders=folders), space):
+    job = replace(job, folders=folders)
+    if problem := shortage(job, certain(estimate, space)):
         plan.problems.append(problem)
+    elif problem := shortage(job, space):
+        plan.notes.append(f"Unless --dedup drops enough, the build will fail: {problem}")
 
 
 def _check_files(job: Job, plan: Plan) -> None:
@@ -197,16 +208,19 @@ def _mixed(estimate: Estimate, plan: Plan) -> Estimate:
         return borderline
 
 
+def _check_control_strings(estimate: Estimate) -> None:
+    documents = sum(trial.read["documents"] - trial.dropped.get("empty", 0) for trial in estimate.trials)
+    holding = sum(trial.read["with_control_strings"] for trial in estimate.trials)
+    check_control_strings(estimate.job.recipe, round(holding), round(documents))
+
+
 def _foreseen_faults(estimate: Estimate, exact: bool) -> Iterator[str]:
-    recipe, trials = estimate.job.recipe, estimate.trials
+    recipe, trials, hint = estimate.job.recipe, estimate.trials, glob_hint(estimate.job.recipe)
     for source, trial in zip(recipe.public().sources, trials, strict=True):
         if not any(figures["documents"] for figures in trial.splits.values()):
-            drops = ", ".join(trial.dropped) or "there are none"
-            yield f"No documents would be left of {source.path}{'' if exact else ', judging by a sample'} ({drops})."
-    documents = sum(trial.read["documents"] - trial.dropped.get("empty", 0) for trial in trials)
-    holding = sum(trial.read["with_control_strings"] for trial in trials)
-    if recipe.special_tokens is None and not recipe.chat and 2 * holding > documents:
-        yield "Most documents hold one of the tokenizer's control strings. Pass --special-tokens parse or text."
+            drops = ", ".join(reason for reason, count in trial.dropped.items() if count) or "there are none"
+            basis = "" if exact else ", judging by a sample"
+            yield f"No documents would be left of {source.path}{basis} ({drops}).{hint}"
     for split in ("validation", "test"):
         if exact and estimate.splits and getattr(recipe, split) and split not in estimate.splits:
             yield f"The {split} split would be empty. Raise --{split}, or add data."

@@ -11,6 +11,8 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine import store
+from tokenmill.engine.disk import nearest_existing
+from tokenmill.engine.display import format_size
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.job import Job
@@ -53,21 +55,27 @@ def space_for(estimate: Estimate, uncached: float) -> Space:
     return Space(round(estimate.total("bytes")), round(uncached) + downloads, round(shuffled))
 
 
+def certain(estimate: Estimate, space: Space) -> Space:
+    """A sample cannot tell how much of a corpus is copies, which are stored but never written."""
+    recipe = estimate.job.recipe
+    return Space(0, space.cache, 0) if recipe.dedup and not (estimate.exact or recipe.token_budget) else space
+
+
 def shortage(job: Job, space: Space) -> str | None:
     """What to tell the user if the build clearly does not fit."""
     folders = job.folders
     made = _size_on_disk(folders.staging) + _reusable_output(job)
     needs, places = Counter[int](), {}
     for folder, size in ((folders.cache, space.cache), (folders.home, space.output + space.temporary)):
-        device = _nearest(folder).stat().st_dev
+        device = nearest_existing(folder).stat().st_dev
         needs[device] += size
         places[device] = folder
     for device, folder in places.items():
         free, there = free_space(folder), made * (folder == folders.home)
         if needs[device] * _CERTAIN_SHARE > free + there:
             return (
-                f"The disk that holds {folder} has {free / 1e6:,.0f} MB free, but the build needs about "
-                f"{(needs[device] - there) / 1e6:,.0f} MB more there. Free some space (`tokenmill clean DIR` frees an "
+                f"The disk that holds {folder} has {format_size(free)} free, but the build needs about "
+                f"{format_size(needs[device] - there)} more there. Free some space (`tokenmill clean DIR` frees an "
                 "earlier build's cache), or put --out or --cache-dir on another disk."
             )
     return None
@@ -92,17 +100,13 @@ def check_space(job: Job, listings: list[Listing]) -> None:
         return  # The build will meet this fault too, and knows more about it.
     # A copied input is found in the store only once it is read, so any entry there may be one of this build's.
     uncached = sum(trial.read["bytes"] for trial in estimate.trials) - _size_on_disk(store.store_folder(job))
-    if problem := shortage(job, space_for(estimate, max(0, uncached))):
+    if problem := shortage(job, certain(estimate, space_for(estimate, max(0, uncached)))):
         raise TokenmillError(problem)
 
 
 def free_space(folder: Path) -> float:
-    usage = shutil.disk_usage(_nearest(folder))
+    usage = shutil.disk_usage(nearest_existing(folder))
     return usage.free if usage.total else float("inf")  # Some network file systems report only zeros.
-
-
-def _nearest(folder: Path) -> Path:
-    return next(path for path in (folder, *folder.parents) if path.exists())
 
 
 def _size_on_disk(folder: Path) -> int:

@@ -1,7 +1,9 @@
-"""Put a sample of one source through the real stages, in a scratch folder, and scale up what comes out."""
+"""Put a sample of each source through the real stages, in a scratch folder, and scale up what comes out."""
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -9,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine import store
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.base import FileSet
 from tokenmill.engine.job import Folders, Job
-from tokenmill.engine.ledger import Ledger
-from tokenmill.engine.order import dedup, piles, select
+from tokenmill.engine.ledger import Ledger, nested
+from tokenmill.engine.order import dedup, fitting, mix, piles, select
+from tokenmill.engine.order import sample as sampling
 from tokenmill.engine.order.runs import Run, Stream
 from tokenmill.engine.order.windows import cut_windows
 from tokenmill.engine.output.cuts import Cut, pack_window
@@ -38,10 +42,61 @@ class Trial:
     dropped: Figures = field(default_factory=lambda: defaultdict(float))
     splits: dict[str, Figures] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
     """For each split: documents, tokens, padding, rows, bytes and seconds; and tokens as they are stored."""
+    taken: int | None = None
+    """The tokens that the mix takes, if all of the input was seen."""
 
 
-def run_trial(job: Job, source: int, listing: Listing, size: int, scratch: Path) -> Trial:
-    trial = Trial()
+def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> list[Trial]:
+    trials = [Trial() for _ in listings]
+    parts = [
+        part
+        for source, listing in enumerate(listings)
+        for part in _tokenized(job, trials[source], source, listing, size, scratch)
+    ]
+    job, exact = replace(job, folders=Folders(scratch, scratch, scratch)), all(trial.exact for trial in trials)
+    if job.recipe.dedup:
+        # That samples overlap says little about their sources.
+        for group in [parts] if exact else [[part] for part in parts]:
+            _drop_copies(job, group)
+    training: list[list[Run]] = [[] for _ in listings]
+    for part in parts:
+        training[part.source] += [run for run in part.finish() if run.stream.split == "train"]
+    if exact and job.recipe.mixes:
+        with suppress(TokenmillError):  # The estimate meets the same fault, and reports it.
+            for trial, tokens in zip(trials, _taken(job, training), strict=True):
+                trial.taken = tokens
+    return trials
+
+
+def _drop_copies(job: Job, parts: list["_Stages"]) -> None:
+    if runs := [run for part in parts for run in part.runs]:
+        batch = piles.Batch(runs, 0, sum(run.documents for run in runs))
+        hashes = piles.Stretch((dedup.pile_hashes(job, batch).key,), 0, piles.ALL_KEYS - 1)
+        places = piles.Stretch((dedup.pile_places(job, hashes).key,), 0, hashes.high)
+        left = {run.entry: run for run in dedup.drop_copies(job, batch, places).runs}
+        for part in parts:
+            before = sum(run.documents for run in part.runs)
+            part.runs = [left[run.entry] for run in part.runs if run.entry in left]
+            part.trial.dropped["duplicate"] += (before - sum(run.documents for run in part.runs)) * part.scale
+
+
+def _taken(job: Job, sources: list[list[Run]]) -> Iterator[int]:
+    """The tokens that the build's own sampling takes from each source's training runs."""
+    available = [sum(run.tokens for run in runs) for runs in sources]
+    if fitting.may_not_fit(job.recipe):
+        fitted = [[fitting.keep_fitting(job, run) for run in runs] for runs in sources]
+        available = [sum(each.tokens for each in chosen) for chosen in fitted]
+        sources = [[run for each in chosen for run in each.runs] for chosen in fitted]
+    for runs, had, quota in zip(sources, available, mix.quotas(job.recipe, available), strict=True):
+        batch, rest = piles.Batch(runs, 0), quota % (had or 1)
+        sampler = sampling.Sampler(rest)
+        while not sampler.done:
+            sampler.add(sampling.survey(job, batch, sampler.rounds))
+            sampler.end_round()
+        yield quota - rest + sampling.take_sample(job, batch, sampler.rounds).tokens
+
+
+def _tokenized(job: Job, trial: Trial, source: int, listing: Listing, size: int, scratch: Path) -> Iterator["_Stages"]:
     for split in dict.fromkeys(file.split for file in listing.files):
         part = Listing(files=[file for file in listing.files if file.split == split])
         if total := sum(file.size for file in part.files):
@@ -53,17 +108,21 @@ def run_trial(job: Job, source: int, listing: Listing, size: int, scratch: Path)
             texts = (text for _, records in sampled.parts for text in records.columns[0] if text)
             scratch_job = replace(job, folders=Folders(scratch, scratch, scratch))
             scratch_job = with_punkt(scratch_job, islice(texts, _TEXTS_FOR_PUNKT))
-            _Stages(scratch_job, trial, source, split or "train", scale).run(sampled, reading)
-    return trial
+            stages = _Stages(scratch_job, trial, source, split or "train", scale)
+            stages.tokenize(sampled, reading)
+            yield stages
 
 
 class _Stages:
     def __init__(self, job: Job, trial: Trial, source: int, split: str, scale: float) -> None:
         self.job, self.trial, self.source, self.split, self.scale = job, trial, source, split, scale
         self.shares: dict[str, float] = {}
+        self.runs: list[Run] = []
+        """One, or none if no document is left."""
 
-    def run(self, sampled: Sample, reading: float) -> None:
-        runs, ledger = [self._tokenize(sampled, reading)], Ledger()
+    def finish(self) -> list[Run]:
+        """Select, pack and write. Returns the runs that were written."""
+        runs, ledger = self.runs, Ledger()
         recipe, job = self.job.recipe, self.job
         if self.split == "train" and self.scale > 1:
             # The few documents that a sample would hold out say less than the fractions themselves.
@@ -73,19 +132,15 @@ class _Stages:
                 "test": recipe.test,
             }
             job = replace(job, recipe=recipe.model_copy(update={"validation": 0, "test": 0}))
-        if recipe.dedup and runs[0].documents:
-            batch = piles.Batch(runs, 0, runs[0].documents)
-            hashes = piles.Stretch((dedup.pile_hashes(job, batch).key,), 0, piles.ALL_KEYS - 1)
-            chosen = dedup.drop_copies(job, batch, piles.Stretch((dedup.pile_places(job, hashes).key,), 0, hashes.high))
-            runs, ledger = chosen.runs, Ledger(chosen.ledger)
-        if select.settings(job.recipe) and runs[0].documents:
+        if select.settings(job.recipe) and runs:
             chosen = select.select(job, runs[0])
             runs = chosen.runs
             ledger.update(chosen.ledger)
         self._write(runs, ledger)
         self._count_drops(ledger.report()["documents"]["dropped"], self.scale)
+        return runs
 
-    def _tokenize(self, sampled: Sample, reading: float) -> Run:
+    def tokenize(self, sampled: Sample, reading: float) -> None:
         key, seconds = piles.scratch_key("trial", self.source, self.split), []
         with store.new_entry(self.job, key) as entry:
             tokenizer = ShardTokenizer(self.job, key, sampled.inflated, 0, entry)
@@ -99,9 +154,7 @@ class _Stages:
         read["with_control_strings"] += counts["documents.with_control_strings"] * scale
         # The first batches pay for loading code and filling caches, which a build does only once.
         read["seconds"] += (reading + float(np.median(seconds or 0)) * len(seconds)) * scale
-        self._count_drops(
-            Ledger({f"0.{name}": n for name, n in counts.items()}).report()["documents"]["dropped"], scale
-        )
+        self._count_drops(nested(counts)["documents"]["dropped"], scale)
 
         recipe = self.job.recipe
         source = recipe.sources[self.source]
@@ -111,13 +164,9 @@ class _Stages:
             self.scale, self.trial.exact = most / stored.documents, False
             read["seconds"] *= self.scale / scale
         read["bytes"] += store.path_of(self.job, key).stat().st_size * self.scale
-        return Run(
-            entry=key,
-            base=(self.source, 0, 0),
-            stream=Stream(self.split),
-            documents=stored.documents,
-            tokens=stored.tokens,
-        )
+        if stored.documents:
+            base, stream = (self.source, 0, 0), Stream(self.split)
+            self.runs = [Run(entry=key, base=base, stream=stream, documents=stored.documents, tokens=stored.tokens)]
 
     def _count_drops(self, drops: dict[str, int], scale: float) -> None:
         for reason, count in drops.items():
