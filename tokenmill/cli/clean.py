@@ -1,6 +1,6 @@
 import click
 
-from tokenmill.runtime.terminal import format_size, printable
+from tokenmill.engine.display import format_size, printable
 
 
 @click.command("clean")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from tokenmill.cli.options import recipe_command, recipe_from
-from tokenmill.runtime.terminal import printable
+from tokenmill.engine.display import printable
 
 
 @recipe_command("download")

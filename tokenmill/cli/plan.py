@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenmill.cli.options import recipe_command, recipe_from
 from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
-from tokenmill.runtime.terminal import format_size
+from tokenmill.engine.display import format_size
 
 if TYPE_CHECKING:
     from tokenmill.engine.planning.plan import Plan

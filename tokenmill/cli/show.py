@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
-from tokenmill.runtime.terminal import printable
+from tokenmill.engine.display import printable
 
 if TYPE_CHECKING:
     from tokenmill.engine.inspect.output import Output

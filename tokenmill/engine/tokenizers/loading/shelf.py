@@ -1,6 +1,5 @@
 """Where converted tokenizers and verdicts are kept: in the build's cache, and again in the user's."""
 
-import os
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.engine.disk import user_cache
 from tokenmill.engine.files import checksum, key_of, seal, unseal, write_atomically
 from tokenmill.engine.lock import hold
 
@@ -21,8 +21,8 @@ class Shelf:
 
     def __init__(self, home: Path) -> None:
         self.home = home
-        user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-        self._places = [home, user / "tokenmill" / "tokenizers" / _VERSION] if user.is_absolute() else [home]
+        user = user_cache()
+        self._places = [home, user / "tokenizers" / _VERSION] if user.is_absolute() else [home]
 
     @classmethod
     def in_cache(cls, cache: Path) -> "Shelf":
