@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenmill.engine.arrays import Array, kernel
-from tokenmill.engine.documents import Documents, seeded_draws
+from tokenmill.engine.documents import Documents, as_fractions, seeded_draws
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.windows import OpenWindow
@@ -60,7 +60,7 @@ def _targets(job: Job, documents: Documents) -> Array:
     recipe, longest = job.recipe, job.recipe.seq_len
     assert longest
     shortest = min(_SHORTEST_TARGET, longest)
-    chances = (seeded_draws(documents.hashes, recipe.seed, _SHORT_DRAW) >> np.uint64(11)) / 2.0**53
+    chances = as_fractions(seeded_draws(documents.hashes, recipe.seed, _SHORT_DRAW))
     drawn = seeded_draws(documents.hashes, recipe.seed, _LENGTH_DRAW) % np.uint64(longest - shortest + 1)
     return np.where(chances < recipe.short_rows, shortest + drawn.astype(np.int64), longest)
 
