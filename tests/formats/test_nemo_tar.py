@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.formats.readers import BOS, EOS, PAD, files, own_readers, tar_batches
-from tests.support import GPT2, read_json, write_jsonl
+from tests.support import GPT2, read_json, sample_texts, write_jsonl
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import pickles
 
@@ -41,8 +41,7 @@ def test_every_pair_comes_out_once_in_tars_of_equal_count(mill, small_windows, t
         for pair in zip(batch["src"], batch["tgt"], strict=True)
     ]
     assert sorted(found) == sorted([[BOS, *text.encode(), EOS] for text in pair] for pair in pairs)
-    for reader in own_readers(tmp_path / "moved"):
-        reader.check()
+    assert sum(len(rows) for reader in own_readers(tmp_path / "moved") for rows in reader.pieces()) == len(pairs)
 
 
 def test_too_few_pairs_for_the_ranks(mill, tmp_path):
@@ -90,3 +89,19 @@ def test_pickles_name_only_what_every_numpy_has_and_others_are_never_loaded():
     for other in (pickle.dumps({"src": ids}), data + b".", *(data[:size] for size in range(len(data)))):
         with pytest.raises(ValueError, match="member"):
             pickles.load(np.frombuffer(other, np.uint8), ["src"])
+
+
+def test_a_given_tokenizer_must_have_the_languages(mill, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", sample_texts(20))
+    symbols = {"control_symbol": ["<de>"], "user_symbol": ["<fr>"]}
+    mill(source, tokenizer=None, vocab_size=600, out=tmp_path / "trained", **symbols)
+    sources = [{"path": source, "language": language} for language in ("de", "fr", "ru")]
+    with pytest.raises(TokenmillError, match=r"lacks <ru>\."):
+        mill(sources, tokenizer=tmp_path / "trained/tokenizer", format="nemo-tar")
+
+
+@pytest.mark.parametrize("options", [{"format": "sentences"}, {"format": "arrow", "target": "en"}])
+def test_other_formats_refuse_a_sources_language(mill, tmp_path, options):
+    write_pairs(tmp_path / "in.jsonl", 2)
+    with pytest.raises(TokenmillError, match="--language"):
+        mill([{"path": tmp_path / "in.jsonl", "language": "fr"}], **options)

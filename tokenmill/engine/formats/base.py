@@ -63,8 +63,14 @@ class Format(ABC):
     """What files aim for when the recipe does not say how many."""
 
     def __init__(self, job: Job) -> None:
-        """Raises TokenmillError if the format cannot hold the tokenizer's ids, or the packing lacks one."""
+        """Raises TokenmillError if the format cannot hold the job's ids or languages, or the packing lacks an id."""
         self.job, self.recipe = job, job.recipe
+        # Not a rule of the recipe, since train-tokenizer takes languages whatever the format.
+        if self.recipe.format != "nemo-tar" and any(source.language for source in self.recipe.sources):
+            raise TokenmillError(
+                f"Only --format nemo-tar keeps sources apart by their language; {self.recipe.format} would merge them. "
+                "Leave it out. The rules that split sentences are set by --language, one for each build."
+            )
         if check := getattr(packing_of(job), "check", None):
             check(job)
         if (self.recipe.padded or self.recipe.pad_to_multiple > 1) and job.tokenizer.pad is None:

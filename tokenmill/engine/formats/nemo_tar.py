@@ -20,6 +20,7 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.order.runs import Stream
 from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.tokenizers.card import Card
 
 _KEYS = ("src", "tgt")
 _BLOCK = 512
@@ -43,6 +44,11 @@ class NemoTar(Format):
                     f"NeMo masks every pad id, so it needs one that stands for nothing else, which the tokenizer "
                     f"{tokenizer.name} lacks. Set --pad-token, or for a SentencePiece model --sentencepiece-legacy."
                 )
+        if missing := _missing_language_symbols(job):
+            raise TokenmillError(
+                f"NeMo puts a source's language before each row, but the tokenizer {job.tokenizer.name} lacks "
+                f"{', '.join(missing)}. Name one that has them, or leave --tokenizer out to train one."
+            )
 
     def estimated_size(self, tokens: int) -> int:
         return 8 * tokens + 2 * _BLOCK * tokens // self.recipe.tokens_in_batch
@@ -112,6 +118,17 @@ class NemoTar(Format):
         files = list(dict.fromkeys(str(path.with_name(self._metadata_name)) for path in next(iter(paths.values()))))
         metadata = files[0] if len(files) == 1 else f"[{','.join(files)}]"
         return shlex.join(["model.train_ds.use_tarred_dataset=true", f"model.train_ds.metadata_file={metadata}"])
+
+
+def _missing_language_symbols(job: Job) -> list[str]:
+    symbols = sorted({f"<{source.language}>" for source in job.recipe.sources if source.language})
+    folder = Path(job.tokenizer.folder)
+    # NeMo adds the symbols to its byte-level tokenizer itself.
+    if not symbols or (card := Card.read(folder)).kind == "bytes":
+        return []
+    from tokenmill.engine.tokenizers.loaded import reference_in
+
+    return [each for each in symbols if each not in card.controls and reference_in(folder, True).id_of(each) is None]
 
 
 def _tar_header(name: bytes, size: int) -> bytes:
