@@ -65,3 +65,11 @@ def test_a_sources_own_splits_cannot_overwrite_each_other(mill, tmp_path):
         write_jsonl(tmp_path / f"in/{split}.jsonl", [split])
     with pytest.raises(TokenmillError, match="the same names"):
         mill(tmp_path / "in", split=["train", "test"], keep_splits=True, flat=True)
+
+
+@pytest.mark.parametrize("format", ["nanogpt", "datatrove"])
+@pytest.mark.parametrize("length", [None, 1024])
+def test_concat_is_what_a_stream_already_is(format, length):
+    assert recipe(format=format, pack="concat", seq_len=length).model_dump() == recipe(format=format).model_dump()
+    with pytest.raises(TokenmillError, match="has no mask"):
+        recipe(format=format, pack="concat", seq_len=length, pad=True)

@@ -91,6 +91,9 @@ class OutputOptions(Options):
         if self.format == "sentences":
             # It writes text. A recipe file may still name the tokenizer that its other formats need.
             recipe.tokenizer = None
+        if self.format in output_rules.STREAMS and self.pack == "concat":
+            # The documents already lie end to end, and the trainer cuts the rows.
+            self.pack = self.seq_len = None
         output_rules.check(recipe)
         return self
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from tokenmill.engine.recipe.output import PackingName
 
 TABLES = ("arrow", "parquet")
+STREAMS = ("nanogpt", "datatrove")
+"""The formats without rows, in which concat is the same as none."""
 PACKINGS: dict[str, tuple["PackingName", ...]] = {
     "megatron": ("none", "concat", "chunk"),
     "arrow": ("none", "concat", "chunk", "best-fit", "bert"),
@@ -40,7 +42,8 @@ def _contents(recipe: "Recipe") -> Iterator[str]:
     if recipe.chat and format not in TABLES:
         yield f"--format {format} cannot hold the loss masks of --chat. Use --format arrow or parquet."
     if packing not in PACKINGS[format]:
-        yield f"--format {format} cannot express --pack {packing}. It takes: {', '.join(PACKINGS[format])}."
+        takes = PACKINGS[format] + ("concat",) * (format in STREAMS)
+        yield f"--format {format} cannot express --pack {packing}. It takes: {', '.join(takes)}."
     if recipe.chat and packing not in ("none", "best-fit"):
         yield f"--pack {packing} would cut the conversations of --chat. Use --pack best-fit or none."
     if recipe.paired and format not in ("nemo-tar", "megatron", *TABLES):
@@ -66,10 +69,10 @@ def _rows(recipe: "Recipe") -> Iterator[str]:
         yield f"--seq-len does nothing with --format {format} and --pack {packing}. Leave it out{remedy}."
     if packing == "bert" and length and length < 4 + recipe.double_sep:
         yield f"--seq-len {length} leaves no room for text between the special tokens of --pack bert."
+    if recipe.pad and format in ("megatron", *STREAMS):
+        yield f"--format {format} has no mask, so a trainer would learn the padding of --pad. Leave it out."
     if recipe.pad and not length:
         yield "--pad fills rows up to --seq-len, so it needs that."
-    if recipe.pad and format == "megatron":
-        yield "--format megatron has no mask, so a trainer would learn the padding of --pad. Leave it out."
     if recipe.pad is False and format in ("tfrecord", "nemo-tar"):
         yield f"--format {format} needs rows of equal length, so it cannot take --no-pad."
     if recipe.chat and length and length % recipe.pad_to_multiple:
