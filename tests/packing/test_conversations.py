@@ -49,10 +49,11 @@ def test_a_conversation_is_never_cut_in_two(packing, masks, multiple, overlong, 
     assert ledger["documents"]["written"] + sum(ledger["documents"]["dropped"].values()) == len(masks)
 
 
-def test_no_token_is_learned_across_a_border():
-    rows = plan([2, 3], chat=True, seq_len=8)
-    assert [row["labels"] for row in columns_of(rows)] == [[-100, 1, -100, 3, 4]]
-    assert ledger_of(rows)["tokens"]["trained"] == 3
+@pytest.mark.parametrize("packing", ["none", "best-fit"])
+def test_labels_do_not_depend_on_the_packing(packing):
+    rows = plan([2, 3], chat=True, seq_len=8, pack=packing)
+    assert [label for row in columns_of(rows) for label in row["labels"]] == [0, 1, 2, 3, 4]
+    assert ledger_of(rows)["tokens"]["trained"] == 5
 
 
 def test_truncation_says_what_it_cost():

@@ -142,12 +142,7 @@ class Rows:
 
     def loss_mask(self) -> Array:
         """For conversations: 1 for each token to learn from."""
-        spans = self.spans.values
-        mask = self.flags(np.zeros(len(spans), bool), self.window.mask)
-        if self.window.job.recipe.packing != "none":
-            # A conversation's first token would be predicted from the one that happens to be packed before it.
-            mask[offsets_of(spans["length"])[:-1][spans["opens"]]] = 0
-        return mask
+        return self.flags(np.zeros(len(self.spans.values), bool), self.window.mask)
 
     def tally(self) -> Ledger:
         """What writing these rows adds to the ledger. Counted from the spans, so a faulty plan unbalances it."""
