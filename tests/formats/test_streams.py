@@ -9,7 +9,7 @@ import pytest
 
 from tests.formats.readers import EOS, files, own_readers, real_ids
 from tests.packing.plans import make_job
-from tests.support import byte_ids, read_megatron, sample_texts, write_jsonl
+from tests.support import GPT2, byte_ids, read_json, read_megatron, sample_texts, write_jsonl
 from tokenmill.engine.arrays import Ragged
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
@@ -86,3 +86,9 @@ def test_datatroves_reader_restarts_positions_at_each_document(mill, tmp_path):
     assert [dataset[at]["input_ids"].tolist() for at in (0, 1)] == [[*b"abc", EOS, *b"de"], [EOS, *b"fghi", EOS]]
     assert dataset[0]["positions"].tolist() == [0, 1, 2, 3, 0, 1]
     assert files(tmp_path / "out", "*.metadata")[0].read_text().splitlines() == ["bytes|2", "12", "12 T"]
+
+
+@pytest.mark.parametrize(("tokenizer", "warned"), [(GPT2, False), ("megatron-gpt-345m", True), ("bytes", True)])
+def test_a_name_that_nanotron_cannot_load_is_pointed_out(mill, tmp_path, tokenizer, warned):
+    mill(write_jsonl(tmp_path / "in.jsonl", ["abc"]), format="datatrove", tokenizer=tokenizer)
+    assert ("Nanotron cannot load" in read_json(tmp_path, "out/run.json")["usage"]) == warned

@@ -1,6 +1,7 @@
 """datatrove's and Nanotron's files: bare ids in .ds, where documents end in .ds.index, and .ds.metadata."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.job import Job
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.tokenizers import Tokenizer
+from tokenmill.engine.tokenizers.card import Card
 
 
 class Datatrove(Bare):
@@ -31,7 +34,7 @@ class Datatrove(Bare):
         return {path: [Section(BULK)], f"{path}.index": [Section("ends", plus="tokens")]}
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
-        first_line = f"{self.job.tokenizer.name}|{self.dtype.itemsize}"
+        first_line = f"{Path(self.job.tokenizer.name).expanduser()}|{self.dtype.itemsize}"
         tokens = {files: counts.get("tokens", 0) for files, counts in sets.items()}
         return {
             f"{self.path(files)}.metadata": f"{first_line}\n{count}\n{_readable(count)}".encode()
@@ -39,7 +42,21 @@ class Datatrove(Bare):
         }
 
     def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        return f"dataset_folder: {next(iter(paths.values()))[0].parent}"
+        line = f"dataset_folder: {next(iter(paths.values()))[0].parent}"
+        if _loads_by_name(self.job.tokenizer):
+            return line
+        return (
+            f"{line}  # Nanotron cannot load {self.job.tokenizer.name}, which the .metadata files name. "
+            "For Nanotron, build with a Hub id or a transformers folder as --tokenizer."
+        )
+
+
+def _loads_by_name(tokenizer: Tokenizer) -> bool:
+    """Whether `AutoTokenizer` takes the name: not a single file, nor a name that only Megatron or tokenmill knows."""
+    path = Path(tokenizer.name).expanduser()
+    if Card.read(Path(tokenizer.folder)).kind in ("sentencepiece", "bytes"):
+        return False
+    return path.is_dir() or not (path.is_file() or re.fullmatch(r"megatron-[^/]*", tokenizer.name))
 
 
 def _readable(tokens: int) -> str:
