@@ -58,8 +58,6 @@ def test_every_token_comes_out_once(mill, small_windows, tmp_path, format, packi
     assert len(readers) == 3
     assert [row for reader in readers for piece in reader.pieces() for row in real_ids(piece)] == rows
     assert real_ids(readers[-1].read(len(readers[-1]) - 1, len(readers[-1]))) == rows[-1:]
-    for reader in readers:
-        reader.check()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +77,7 @@ def test_a_reader_needs_only_the_manifest_and_names_a_damaged_file(mill, tmp_pat
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     shutil.rmtree(moved / ".tokenmill")
     (reader,) = own_readers(moved)
-    reader.check()
+    assert sum(map(len, reader.pieces())) == len(reader)
     for path in reader.paths:
         good = path.read_bytes()
         for bad in (good[:-2], good[: len(good) // 2], good + b"\1\1", b"", None):
@@ -87,7 +85,7 @@ def test_a_reader_needs_only_the_manifest_and_names_a_damaged_file(mill, tmp_pat
             if bad is not None:
                 path.write_bytes(bad)
             with pytest.raises(TokenmillError, match=path.name):
-                own_readers(moved)[0].check()
+                list(own_readers(moved)[0].pieces())
         path.write_bytes(good)
 
 

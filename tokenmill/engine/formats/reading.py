@@ -107,12 +107,6 @@ class Reader(ABC):
                 yield self.read(begin, end)
                 self.release()
 
-    def check(self) -> None:
-        """Go through all of the files' structure, and compare what they hold with the manifest."""
-        found = sum(len(rows.ids.values) if rows.real is None else int(rows.real.sum()) for rows in self.pieces())
-        expected = self.counts.get("tokens", 0)
-        self.expect(found == expected, self.path, f"it holds {found:,} tokens, not {expected:,}")
-
     def text_lengths(self, start: int, stop: int) -> Array:
         """How many of their documents' tokens these rows hold, by the trace."""
         self.expect(self.trace_path.is_file(), self.trace_path, "it is missing")
