@@ -36,8 +36,7 @@ def test_shards_are_balanced_by_sentences_and_take_the_given_names(mill, small_w
 def test_more_shards_than_documents(mill, tmp_path):
     mill(write_jsonl(tmp_path / "in.jsonl", ["One.", "Two."]), format="sentences", files=4)
     assert sorted(path.read_text() for path in files(tmp_path / "out")) == ["", "", "One.\n\n", "Two.\n\n"]
-    for reader in own_readers(tmp_path / "out"):
-        reader.check()
+    assert sum(len(rows) for reader in own_readers(tmp_path / "out") for rows in reader.pieces()) == 2
 
 
 def test_punkt_comes_from_nltks_path_and_a_changed_model_is_noticed(lines_of, tmp_path, monkeypatch):
@@ -88,3 +87,13 @@ def test_a_sentence_without_tokens_leaves_no_empty_segment(mill, tmp_path):
         "special_tokens_mask": [1, 0, 0, 0, 1, 1, 1, 1]
     }
     assert manifest["documents"]["dropped"] == {"no_tokens": 1}
+
+
+def test_a_dummy_prefix_stands_for_the_space_between_sentences(mill, tmp_path):
+    from sentencepiece import SentencePieceProcessor
+
+    texts = ["It rains. We stay in.  Good night.", " Indented. Next."]
+    source = write_jsonl(tmp_path / "in.jsonl", texts + sample_texts(30))
+    mill(source, tokenizer=None, vocab_size=600, split_sentences=True, eos=False)
+    reference = SentencePieceProcessor(str(tmp_path / "out/tokenizer/tokenizer.model"))
+    assert reference.decode(read_megatron(tmp_path / "out", stem="data_text_sentence")[:2]) == texts

@@ -3,6 +3,7 @@
 import functools
 from importlib.metadata import version
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.sentences import spacing
 from tokenmill.engine.sentences.splitting import splitter_of
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
-from tokenmill.engine.units import Units, hash_texts
+from tokenmill.engine.tokenizers.loaded import reference_in
+from tokenmill.engine.units import Units, by_record, hash_texts
 
-_VERSION = 1
+_VERSION = 2
 _NOT_UTF8 = 0xFF
 _library_version = functools.cache(version)
 
@@ -39,6 +41,8 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
     if job.recipe.sentence_spaces != "none":
         if job.recipe.sentence_spaces == "before":
             starts[1:] = stops[:-1]
+            if _prepends_space(tokenizer, job.recipe.parses_controls):
+                starts += data[starts] == ord(" ")
         else:
             stops[:-1] = starts[1:]
         borders, held = offsets_of(list(map(len, texts))), counts > 0
@@ -48,7 +52,16 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
     sizes = encoded.ids.lengths
     ids = Ragged.from_lengths(encoded.ids.values, sizes[sizes > 0])
     has_control = group_sums(encoded.has_control, firsts) > 0
-    return Units(ids, group_sums(sizes > 0, firsts), hashes, has_control, tallies=tallies)
+    return Units(
+        ids, group_sums(sizes > 0, firsts), hashes, has_control, bad=by_record(encoded.bad, firsts), tallies=tallies
+    )
+
+
+def _prepends_space(tokenizer: Tokenizer, parse: bool) -> bool:
+    """Whether it puts a space before a text even if that has one, as SentencePiece's dummy prefix does."""
+    ids = reference_in(Path(tokenizer.folder), parse).encode([b"a", b" a", b"a a"])
+    bare, spaced, both = (ids[at].tolist() for at in range(3))
+    return bool(bare + bare == both != bare + spaced)
 
 
 def _slices(data: Array, starts: Array, stops: Array) -> list[bytes]:
