@@ -12,6 +12,7 @@ from tokenmill.engine.arrays import Array, offsets_of, ranges
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import stamp
 from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, TokenStream, open_files
+from tokenmill.engine.homes import find_home
 from tokenmill.engine.output.manifest import read_manifest
 
 Example = dict[str, Array]
@@ -26,7 +27,7 @@ class TokenDataset:
     """
 
     def __init__(self, folder: str | os.PathLike[str], split: str = "train", *, seq_len: int | None = None) -> None:
-        self.folder, self.seq_len = Path(folder).expanduser().resolve(), seq_len
+        self.folder, self.seq_len = find_home(Path(folder).expanduser().resolve()), seq_len
         self.manifest = read_manifest(self.folder)
         self._details, self._recipe = self.manifest["format"], self.manifest["recipe"]
         if split not in self.manifest["splits"]:
