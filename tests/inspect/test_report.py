@@ -6,7 +6,15 @@ from markdown_it import MarkdownIt
 
 from tests.inspect.jobs import BERT
 from tests.support import read_json, sample_texts, write_jsonl
+from tokenmill import Recipe
+from tokenmill.engine.inspect.output import Output
+from tokenmill.engine.job import Folders
+from tokenmill.engine.ledger import Ledger
+from tokenmill.engine.order import mix
+from tokenmill.engine.report.content import describe
 from tokenmill.engine.report.findings import document_lengths, findings
+from tokenmill.engine.report.samples import sample_rows
+from tokenmill.runtime.summary import summary_lines
 
 MARKUP = "</div><script>alert(1)</script>\n```\n<img src=x onerror=alert(1)> [link](javascript:alert(1)) {{ 7*7 }}"
 NAME = "<img src=x>|[a](b)*c*`.jsonl"
@@ -74,3 +82,24 @@ def test_a_lost_report_comes_back(mill, corpus, out):
     (out / "report.html").unlink()
     mill(corpus)
     assert "From input to output" in (out / "report.html").read_text()
+
+
+def test_thousands_of_sources_make_a_short_report_and_summary(mill, corpus, out):
+    manifest, count = mill(corpus), 5000
+    ledger = Ledger()
+    for source in range(count):
+        ledger.add(source, {"documents.read": source + 1, "mix.available": 10, "mix.taken": 5})
+    recipe = Recipe(sources=[f"{n}.txt" for n in range(count)], weight=[1] * count, tokenizer="bytes", out=out)
+    reports, parts = ledger.by_source(count), mix.describe(recipe, ledger)
+    assert [each["documents"]["read"] for each in reports] == list(range(1, count + 1))
+    assert parts[-1] == {"weight": 0.0002, "share": 0.0002, "epochs": 0.5}
+
+    manifest["inputs"] = [manifest["inputs"][0] | part for part in parts]
+    run = read_json(out, "run.json") | {"notes": ["A note on one source."] * count}
+    assert len("".join(summary_lines(manifest, run, Folders.of(recipe)))) < 2000
+    assert describe(manifest, run).sources.title == "The first 200 of 5,000 sources"
+
+
+def test_a_huge_row_is_no_sample(mill, out, tmp_path):
+    mill(write_jsonl(tmp_path / "a.jsonl", ["short", "long " * 300_000]))
+    assert [row.tokens for row in sample_rows(Output.open(out))] == [6]

@@ -10,6 +10,13 @@ from tokenmill.engine.output.previous import REPORT
 from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.report.findings import findings, padding_rate
 
+_MOST_LISTED = 12
+
+
+def _first(entries: list[str]) -> list[str]:
+    more = len(entries) - _MOST_LISTED
+    return [*entries[:_MOST_LISTED], f"and {more:,} more"] if more > 1 else entries
+
 
 def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:
     documents, tokens, shards = manifest["documents"], manifest["tokens"], run["stages"]["tokenize"]
@@ -32,7 +39,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     if shares := [
         f"{each['share']:.1%} ({each['epochs']:.2f} epochs)" for each in manifest["inputs"] if "share" in each
     ]:
-        facts["mix"] = ", ".join(shares)
+        facts["mix"] = ", ".join(_first(shares))
     if found := findings(manifest):
         facts["report"] = (
             f"{folders.shown(folders.home / REPORT)} points out {len(found)} thing{'s' * (len(found) > 1)} to check"
@@ -40,7 +47,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     return [
         f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),
-        *(f"Note: {note}" for note in run["notes"]),
+        *(f"Note: {note}" for note in _first(run["notes"])),
         "For the trainer:",
         f"  {run['usage']}",
     ]

@@ -16,6 +16,7 @@ from tokenmill.engine.report.findings import (
 
 _MOST_BARS = 12
 _MOST_FINDINGS = 20
+_MOST_SOURCES = 200
 
 
 @dataclass
@@ -125,7 +126,7 @@ def _ledger(manifest: Manifest) -> Table:
 
 def _sources(manifest: Manifest) -> Table:
     rows = []
-    for source in manifest["inputs"]:
+    for source in manifest["inputs"][:_MOST_SOURCES]:
         documents = source["documents"]
         row = {
             "source": source["source"],
@@ -140,7 +141,9 @@ def _sources(manifest: Manifest) -> Table:
         if "mix" in manifest:
             row["epochs"] = f"{source.get('epochs', 0):.2f}"
         rows.append(row | {"bytes/token": f"{bytes_per_token(source):.2f}", "unknown": f"{unknown_rate(source):.3%}"})
-    return Table("Sources", list(rows[0]), [list(row.values()) for row in rows])
+    total = len(manifest["inputs"])
+    title = "Sources" if total == len(rows) else f"The first {len(rows)} of {total:,} sources"
+    return Table(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _share(manifest: Manifest, source: dict[str, Any]) -> float:

@@ -8,6 +8,8 @@ from tokenmill.engine.inspect.rows import DecodedRow, decode_row, pick_rows
 
 _TRAINING_ROWS = 3
 _TOKENS_FROM_EACH_END = 100
+_LONGEST_ROW = 1 << 20
+"""Decoding takes memory for every token, even in an excerpt."""
 
 
 def sample_rows(output: Output) -> list[DecodedRow]:
@@ -19,5 +21,6 @@ def sample_rows(output: Output) -> list[DecodedRow]:
             for part, number in pick_rows(
                 parts, _TRAINING_ROWS if split == "train" else 1, output.manifest["recipe"]["seed"]
             ):
-                rows.append(decode_row(output, split, part.first_row + number, excerpt=_TOKENS_FROM_EACH_END))
+                if part.trace.row(number)["length"].sum() <= _LONGEST_ROW:
+                    rows.append(decode_row(output, split, part.first_row + number, excerpt=_TOKENS_FROM_EACH_END))
     return rows
