@@ -175,5 +175,4 @@ def _matches(job: Job, written: _Written, ids: Array, mask: Array | None) -> boo
         expected, found = expected[~np.isin(expected, marks)], found[~np.isin(found, marks)]
     if mask is None or written.learned is None:
         return np.array_equal(expected, found)
-    # No token comes before a conversation's first, so a format may leave that one out of the loss.
-    return np.array_equal(expected, found) and np.array_equal(written.learned[1:], mask[offset + 1 : offset + length])
+    return np.array_equal(expected, found) and np.array_equal(written.learned, mask[offset : offset + length])

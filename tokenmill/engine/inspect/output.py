@@ -11,6 +11,7 @@ import msgspec
 from tokenmill.engine.arrays import Array
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
+from tokenmill.engine.homes import find_home
 from tokenmill.engine.output.manifest import MANIFEST, Manifest, own_checksum, read_manifest
 from tokenmill.engine.output.previous import RUN
 from tokenmill.engine.output.trace import Trace
@@ -98,4 +99,4 @@ class Output:
 def local_folder(folder: str | Path) -> Path:
     if "://" in str(folder):
         raise TokenmillError("This command reads a local folder. Copy the output to this machine first.")
-    return Path(folder).expanduser().absolute()
+    return find_home(Path(folder).expanduser().absolute())
