@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.compat.common import boolean, drop_in_recipe, run, source_of, tell, usable_workers
-from tokenmill.engine.job import PRIVATE_FOLDER
+from tokenmill.engine.homes import home_beside
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sentences.languages import PUNKT_NAMES
 
@@ -42,8 +42,7 @@ def recipe_of(arguments: argparse.Namespace) -> Recipe:
     return drop_in_recipe(
         out,
         name,
-        # The trainer reads everything in the folder as records, hidden files included.
-        manifest_dir=out.parent / PRIVATE_FOLDER / out.name / name,
+        manifest_dir=home_beside(out, name),
         sources=source_of(arguments.dataset_name, config),
         field=arguments.dataset_text_field,
         hub_cache_dir=arguments.cache_dir,

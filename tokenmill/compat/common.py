@@ -9,9 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tokenmill.engine import disk
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import checksum_range, key_of
-from tokenmill.engine.job import PRIVATE_FOLDER
+from tokenmill.engine.homes import home_inside
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources.picking import format_of
@@ -22,7 +23,7 @@ PathLike = str | os.PathLike[str]
 def drop_in_recipe(folder: PathLike, name: str, /, **options: Any) -> Recipe:
     """A recipe whose files lie in `folder` itself, beside other prefixes' and with a manifest and lock of its own."""
     out = Path(folder).expanduser().resolve()
-    rules = {"special_tokens": "parse", "wait": True, "flat": True, "manifest_dir": out / PRIVATE_FOLDER / name}
+    rules = {"special_tokens": "parse", "wait": True, "flat": True, "manifest_dir": home_inside(out, name)}
     return make_recipe({"out": out, "name": name} | rules | options)
 
 
@@ -65,7 +66,7 @@ def user_cache() -> Path:
     """For the drop-ins that are given no folder to work in."""
     if shared := os.environ.get("TOKENMILL_CACHE"):
         return Path(shared).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenmill"
+    return disk.user_cache()
 
 
 def saved_tokenizer(tokenizer: Any) -> str:
