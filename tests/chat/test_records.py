@@ -61,6 +61,7 @@ def test_content_in_parts_reads_as_its_text(tmp_path, tokenizer, name):
         (say([{"type": "image", "url": "a.png"}], "A"), "text parts"),
         (say("Q", "A") | {"tools": ["weather"]}, "must be an object"),
         (say("Q", "a" * (17 << 20)), "limit of 16 MB"),
+        (say("Q", "a" * (6 << 20)), "limit is 5 MB"),
         (say(*["a"] * 10_001), "limit is 10,000"),
         ({"messages": [{"role": "assistant", "content": "A"}]}, "rejects it: A question must come first"),
     ],

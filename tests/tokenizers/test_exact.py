@@ -23,7 +23,6 @@ from tests.tokenizers.kit import (
     sentencepiece_model,
     styled_tokenizer,
 )
-from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.tokenizers import resolve
 from tokenmill.engine.tokenizers.engines.memo import table
 from tokenmill.engine.tokenizers.loaded import engine_in, reference_in
@@ -48,7 +47,7 @@ def check_against(reference, name, added, engine):
         assert ids_of(encoder, texts) == [reference(text) for text in texts]
         if seams:
             whole = " ".join(texts[:-1]).encode()
-            parts = seams.cut(whole, range(len(whole)))
+            parts = list(seams.cut(whole, range(len(whole))))
             assert [token for part in parts for token in reference(part.decode())] == reference(whole.decode())
 
     check()
@@ -121,8 +120,9 @@ def test_five_million_spaces_or_letters(name):
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_a_stretch_too_long_for_memory_is_refused(engine):
-    with pytest.raises(TokenmillError, match=r"'start aaa.* without a word break for 19\.1 MB\. The limit is 5 MB"):
-        encode(HUB["gpt2"], ["start " + "a" * 20_000_000], engine=engine)
+    encoded = encoder_for(HUB["gpt2"], engine=engine).encode([b"a", b"start " + b"a" * 20_000_000, b"b"])
+    assert encoded.ids.values.tolist() == [64, 65] and list(encoded.bad) == [1]
+    assert encoded.bad[1].endswith("without a word break for 19.1 MB. The limit is 5 MB")
 
 
 def test_the_word_table_forgets_without_changing_ids(monkeypatch):

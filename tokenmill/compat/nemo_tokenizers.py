@@ -111,7 +111,10 @@ class TranslationTokenizer:
         return None
 
     def text_to_ids(self, text: str) -> list[int]:
-        return self._encoder.encode([text.encode()]).ids.values.tolist()
+        encoded = self._encoder.encode([text.encode()])
+        if encoded.bad:
+            raise TokenmillError(f"Too long to encode: {encoded.bad[0]}.")
+        return encoded.ids.values.tolist()
 
     def ids_to_text(self, ids: Iterable[int]) -> str:
         kept = [int(token) for token in ids if int(token) not in (self.bos_id, self.eos_id, self.pad_id)]

@@ -1,6 +1,6 @@
 """What the rest of a build sees of a tokenizer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import Struct
@@ -53,6 +53,8 @@ class Encoded:
     """uint32, without the tokenizer's prefix and suffix."""
     has_control: Array
     """Whether each text holds a control string."""
+    bad: dict[int, str] = field(default_factory=dict)
+    """What is wrong with each text that cannot be encoded. These have no ids, so every caller must look."""
 
 
 class Encoder(Protocol):

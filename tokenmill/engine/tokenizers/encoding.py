@@ -16,7 +16,7 @@ from tokenmill.engine.tokenizers.guards.routing import Router
 from tokenmill.engine.tokenizers.guards.scan import Scanner
 from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
 from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, kept, reference_in
-from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
+from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of, too_long
 from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
 
 
@@ -61,6 +61,9 @@ class ShardEncoder:
 
     def encode(self, texts: list[bytes]) -> Encoded:
         lengths = lengths_of(texts)
+        if bad := too_long(texts, lengths, self._reference):
+            texts = [b"" if index in bad else text for index, text in enumerate(texts)]
+            lengths = lengths_of(texts)
         if self._router is None:
             scanner = _scanner(self._folder)
             held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
@@ -73,7 +76,7 @@ class ShardEncoder:
         ids, tokenizer = encoded.ids, self._tokenizer
         if tokenizer.dropout:
             ids = _dropout(self._folder, self._parse).apply(ids, texts, tokenizer.dropout, tokenizer.dropout_seed)
-        return Encoded(right_to_left(ids) if tokenizer.right_to_left else ids, encoded.has_control)
+        return Encoded(right_to_left(ids) if tokenizer.right_to_left else ids, encoded.has_control, bad)
 
     def finish(self) -> None:
         if self._router is not None:

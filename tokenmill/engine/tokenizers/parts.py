@@ -1,12 +1,11 @@
 """Encodes texts of any length in bounded memory, by cutting the long ones at their seams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from tokenmill.engine.arrays import Array, Ragged, gather, offsets_of
-from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.tokenizers.references import Reference
 
 _PART = 1 << 18
@@ -37,14 +36,20 @@ def rejoined(ids: Ragged, parts: list[list[bytes]]) -> Ragged:
 def encode_in_parts(
     encode: Callable[[list[bytes]], Ragged], texts: list[bytes], lengths: Array, reference: Reference, batch: int
 ) -> Ragged:
-    """Call `encode` on about `batch` bytes at a time."""
+    """Call `encode` on no more than about `batch` bytes at a time."""
     if not texts:
         return no_ids()
     if lengths.max() <= _PART:
         return _in_batches(encode, texts, lengths, batch)
-    parts = [_cut(text, reference) if len(text) > _PART else [text] for text in texts]
-    flat = [part for each in parts for part in each]
-    return rejoined(_in_batches(encode, flat, lengths_of(flat), batch), parts)
+    # Neither text nor ids are held twice: parts are cut as needed, and room that stays unwritten takes no memory.
+    values, counts, used = np.empty(lengths.sum(), np.uint32), np.zeros(len(texts), np.int64), 0
+    for owners, parts in _batches_of_parts(texts, reference):
+        ids = encode(parts)
+        if (end := used + len(ids.values)) > len(values):
+            values = np.concatenate([values[:used], np.empty(end, np.uint32)])
+        values[used:end], used = ids.values, end
+        np.add.at(counts, owners, ids.lengths)
+    return Ragged.from_lengths(values[:used], counts)
 
 
 def encode_on_reference(reference: Reference, texts: list[bytes]) -> Ragged:
@@ -58,13 +63,35 @@ def _in_batches(encode: Callable[[list[bytes]], Ragged], texts: list[bytes], len
     return Ragged.join([encode(texts[start:end]) for start, end in pairwise([*starts, len(texts)])])
 
 
-def _cut(text: bytes, reference: Reference) -> list[bytes]:
-    seams = reference.seams
-    parts = seams.cut(text, range(_PART, len(text), _PART)) if seams else [text]
-    if (longest := max(map(len, parts))) > reference.longest:
-        what = "runs without a word break" if seams else "cannot be cut for this tokenizer, and runs"
-        raise TokenmillError(
-            f"The text that starts {text[:40].decode(errors='ignore')!r} {what} for {longest / (1 << 20):.1f} MB. "
-            f"The limit is {reference.longest >> 20} MB. Split that document, or remove it."
-        )
-    return parts
+def _batches_of_parts(texts: list[bytes], reference: Reference) -> Iterator[tuple[list[int], list[bytes]]]:
+    """Parts, with the index of each one's text. The batches are small, since a long text leaves little memory."""
+    owners: list[int] = []
+    parts: list[bytes] = []
+    size = 0
+    for index, text in enumerate(texts):
+        for part in _cut(text, reference):
+            if parts and size + len(part) > _PART:
+                yield owners, parts
+                owners, parts, size = [], [], 0
+            owners.append(index)
+            parts.append(part)
+            size += len(part)
+    yield owners, parts
+
+
+def _cut(text: bytes, reference: Reference) -> Iterable[bytes]:
+    seams = reference.seams if len(text) > _PART else None
+    return seams.cut(text, range(_PART, len(text), _PART)) if seams else [text]
+
+
+def too_long(texts: list[bytes], lengths: Array, reference: Reference) -> dict[int, str]:
+    """The texts that cannot be cut into parts that fit in memory, and what to say of each."""
+    problems = {}
+    for index in np.flatnonzero(lengths > reference.longest).tolist():
+        if (longest := max(map(len, _cut(texts[index], reference)))) > reference.longest:
+            what = "runs without a word break" if reference.seams else "cannot be cut for this tokenizer, and runs"
+            problems[index] = (
+                f"the text that starts {texts[index][:40].decode(errors='ignore')!r} {what} "
+                f"for {longest / (1 << 20):.1f} MB. The limit is {reference.longest >> 20} MB"
+            )
+    return problems

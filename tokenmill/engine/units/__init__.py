@@ -50,6 +50,11 @@ def unit_kind(job: Job) -> UnitKind:
     return cast(UnitKind, import_module(f"{__name__}.{job.recipe.units}"))
 
 
+def by_record(bad: dict[int, str], firsts: Array) -> dict[int, str]:
+    """`Units.bad`, from the problems of sentences and the index of each record's first."""
+    return {int(np.searchsorted(firsts, sentence, "right")) - 1: problem for sentence, problem in bad.items()}
+
+
 def hash_texts(texts: list[bytes]) -> Array:
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), "<u8").reshape(-1, 2)
 

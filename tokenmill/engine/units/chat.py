@@ -54,7 +54,10 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[object
     has_control = np.array([row.has_control for row in rows], bool)
     guarded = has_control & (not parse)
     texts = [b"" if skip else row.text.encode() for row, skip in zip(rows, guarded.tolist(), strict=True)]
-    ids = encoder.encode(texts).ids
+    encoded = encoder.encode(texts)
+    ids = encoded.ids
+    for record, refusal in encoded.bad.items():
+        bad[record], texts[record] = refusal, b""
     mask, proven = _mask(spellings, ids, texts, rows)
     if job.recipe.train_on == "all":
         mask[:] = 1

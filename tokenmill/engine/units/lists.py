@@ -7,7 +7,7 @@ import numpy as np
 from tokenmill.engine.arrays import Ragged, group_sums, offsets_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
-from tokenmill.engine.units import Units, hash_texts, whole
+from tokenmill.engine.units import Units, by_record, hash_texts, whole
 
 settings = whole.settings
 
@@ -29,4 +29,5 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
     ids = np.insert(flat.ids.values, flat.ids.offsets[last_units[added] + 1], tokenizer.eos or 0)
     hashes = hash_texts(list(map(str.encode, values)))
     has_control = group_sums(flat.has_control, borders) > 0
-    return Units(Ragged.from_lengths(ids, lengths), counts, hashes, has_control, added, tallies=flat.tallies)
+    bad = by_record(flat.bad, borders)
+    return Units(Ragged.from_lengths(ids, lengths), counts, hashes, has_control, added, bad=bad, tallies=flat.tallies)

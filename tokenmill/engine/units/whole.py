@@ -15,11 +15,13 @@ def settings(job: Job) -> object:
 def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
     texts = list(map(str.encode, values))
     encoded = encoder.encode(texts)
+    hashes, size = hash_texts(texts), sum(map(len, texts))
+    del texts  # A very long document has no room for these beside two copies of its ids.
     ids, prefix, suffix = encoded.ids, tokenizer.prefix, tokenizer.suffix
     has_ids = ids.lengths > 0
     kept = has_ids | (job.recipe.keep_blank != "none" and bool(prefix or suffix))
     if job.recipe.keep_blank == "whitespace":
-        kept &= np.array(list(map(bool, texts)), bool)
+        kept &= np.array(list(map(bool, values)), bool)
 
     needs_eos = kept & job.recipe.eos
     if suffix:
@@ -34,10 +36,11 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
     return Units(
         Ragged.from_lengths(framed, lengths),
         kept,
-        hash_texts(texts),
+        hashes,
         encoded.has_control,
         needs_eos,
-        tallies={"bytes.text": sum(map(len, texts))},
+        bad=encoded.bad,
+        tallies={"bytes.text": size},
     )
 
 

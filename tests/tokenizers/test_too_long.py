@@ -1,0 +1,36 @@
+"""A text that no reference can take is a bad record."""
+
+import json
+
+import pytest
+
+from tests.support import GPT2, read_json, write_jsonl
+from tests.tokenizers.kit import encoder_for, sentencepiece_model
+from tokenmill import TokenmillError
+
+SOLID = "a" * 6_000_000
+
+
+@pytest.mark.parametrize(
+    ("texts", "options"),
+    [
+        (["One. Two.", SOLID, "Three."], {}),
+        (["One. Two.", f"Good. {SOLID}", "Three."], {"split_sentences": True}),
+        ([["One.", "Two."], ["Good.", SOLID], "Three."], {"sentence_lists": True}),
+    ],
+    ids=["whole", "sentences", "lists"],
+)
+def test_it_is_named_or_skipped(mill, tmp_path, texts, options):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in texts])
+    options = {"tokenizer": GPT2, "format": "megatron", "engine": "reference", **options}
+    with pytest.raises(TokenmillError, match=r"a\.jsonl.*2: .* The limit is 5 MB"):
+        mill(source, **options)
+    mill(source, on_bad_record="skip", **options)
+    assert read_json(tmp_path / "out", "manifest.json")["documents"]["written"] == 2
+    reject = json.loads((tmp_path / "out" / "rejects.jsonl").read_text())
+    assert reject["line"] == 2 and "The limit is 5 MB" in str(reject)
+
+
+def test_without_seams_the_limit_is_on_the_whole_text():
+    encoded = encoder_for(sentencepiece_model("default-unigram")).encode([b"A word. " * 1_200_000, b"A word."])
+    assert list(encoded.bad) == [0] and "limit is 8 MB" in encoded.bad[0] and len(encoded.ids[1])
