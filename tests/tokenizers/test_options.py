@@ -25,6 +25,15 @@ def test_eos_and_pad_can_be_named():
     assert (tokenizer.eos, tokenizer.pad) == (198, 0)
 
 
+def test_among_two_tokenizers_a_named_token_only_fills_a_gap():
+    pair = {"target": "unused.txt", "format": "nemo-tar", "engine": "reference"}
+    bert, gpt2 = resolve(job_for(HUB["bert-cased"], target_tokenizer=HUB["gpt2"], pad_token="<|endoftext|>", **pair))
+    assert (bert.pad, gpt2.pad) == (0, 50256)
+    assert [side.pad for side in resolve(job_for(HUB["bert-cased"], pad_token="[MASK]", **pair))] == [103, 103]
+    with pytest.raises(TokenmillError, match=r"--eos-token .* both of these have their own"):
+        resolve(job_for(HUB["bert-cased"], target_tokenizer=HUB["gpt2"], eos_token="!", **pair))
+
+
 @pytest.mark.parametrize("option", ["eos_token", "pad_token"])
 @pytest.mark.parametrize("name", [HUB["bert-cased"], "bytes"])
 @pytest.mark.parametrize("token", ["<nothing>", "", "😀"])

@@ -48,13 +48,31 @@ def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
     for column, path in enumerate(job.trained):
         if path:
             sides[column] = sides[column]._replace(name=path, trained=True)
-    resolved = {side: _resolve(side, recipe, Shelf.in_cache(job.folders.cache)) for side in dict.fromkeys(sides)}
+    shelf = Shelf.in_cache(job.folders.cache)
+    folders = {side: folder_for(side.name, recipe, shelf, legacy=side.legacy) for side in dict.fromkeys(sides)}
+    recipes = _recipe_for_each(set(folders.values()), recipe)
+    resolved = {side: _resolve(side, recipes[folder], folder) for side, folder in folders.items()}
     return tuple(resolved[side] for side in sides)
 
 
-def _resolve(side: _Side, recipe: Recipe, shelf: Shelf) -> Tokenizer:
+def _recipe_for_each(folders: set[Path], recipe: Recipe) -> dict[Path, Recipe]:
+    """One name cannot serve two vocabularies, so among two tokenizers an option only fills a gap."""
+    recipes = dict.fromkeys(folders, recipe)
+    for option, roles in (("eos_token", {"eos", "sep"}), ("pad_token", {"pad"})):
+        if len(folders) == 1 or getattr(recipe, option) is None:
+            continue
+        served = {folder for folder in folders if roles & Card.read(folder).roles.keys()}
+        if served == folders:
+            raise TokenmillError(
+                f"With two tokenizers, --{option.replace('_', '-')} is for one that lacks such a token, "
+                "and both of these have their own. Leave it out."
+            )
+        recipes |= {folder: recipes[folder].model_copy(update={option: None}) for folder in served}
+    return recipes
+
+
+def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
     name = "trained" if side.trained else side.name or "UTF-8"
-    folder = folder_for(side.name, recipe, shelf, legacy=side.legacy)
     card = Card.read(folder)
     roles = card.roles
     eos = _chosen("--eos-token", recipe.eos_token, folder, card, roles.get("eos", roles.get("sep")))
