@@ -184,3 +184,20 @@ def test_the_command_reads_overrides_references_and_the_world_size(config, tmp_p
     tars = list(tmp_path.glob("made/x.batches.tokens.4000.*.tar"))
     assert len(tars) % 3 == 0 and rows_in(tars, 256, 256).total() == len(SOURCES)
     assert f"model.train_ds.metadata_file=[{tmp_path}/made/metadata.tokens.4000.json]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("trainer", [{"world_size": 6}, {"num_nodes": 2, "num_devices": 3}])
+def test_a_trainer_needs_only_its_size(trainer):
+    done = MTDataPreproc({}, SimpleNamespace(**trainer))
+    assert (done.global_rank, done.world_size) == (0, 6)
+
+
+@pytest.mark.parametrize(
+    ("languages", "folder"), [("src_language: no", "out"), ("{src_language: [no], multilingual: true}", "out/no")]
+)
+def test_norwegian_needs_no_quotes(config, tmp_path, languages, folder):
+    config |= {f"{side}_tokenizer": {"library": "byte-level"} for side in ("encoder", "decoder")}
+    if "multilingual" in languages:
+        config["train_ds"] |= {name: [config["train_ds"][name]] for name in ("src_file_name", "tgt_file_name")}
+    done = MTDataPreproc(OmegaConf.merge(config, OmegaConf.create(languages)))
+    assert Path(done.train_metadata_file).parent == tmp_path / folder

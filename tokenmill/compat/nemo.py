@@ -49,6 +49,14 @@ def _child(node: Any, name: str) -> Any:
     return None if value == "???" else value
 
 
+def _rank_and_world_size(trainer: Any) -> tuple[int, int]:
+    """Nodes and devices come first, since Lightning's own totals are right only once its processes have started."""
+    nodes, devices = _child(trainer, "num_nodes"), _child(trainer, "num_devices")
+    size = nodes * devices if nodes and devices else _child(trainer, "world_size") or devices or nodes or 1
+    rank = (_child(trainer, "node_rank") or 0) * (devices or 1) + (_child(trainer, "local_rank") or 0)
+    return _child(trainer, "global_rank") or rank, size
+
+
 class MTDataPreproc:
     """Trains the tokenizers and writes the tars that a translation model's configuration asks for.
 
@@ -64,10 +72,7 @@ class MTDataPreproc:
 
     def __init__(self, cfg: Any, trainer: Any = None) -> None:
         self.cfg = cfg
-        self.global_rank, self.world_size = 0, 1
-        if trainer is not None:
-            self.global_rank = trainer.node_rank * trainer.num_devices + trainer.local_rank
-            self.world_size = trainer.num_nodes * trainer.num_devices
+        self.global_rank, self.world_size = _rank_and_world_size(trainer)
         if _child(cfg, "train_ds") is None:
             return
         self._check_libraries()
@@ -116,7 +121,9 @@ class MTDataPreproc:
 
     def _language_lists(self) -> list[list[str]]:
         languages = self._get("src_language"), self._get("tgt_language")
-        return [list(each) for each in languages if not isinstance(each, str)]
+        # YAML reads Norwegian's code, no, as false.
+        lists = [each for each in languages if not isinstance(each, str | bool)]
+        return [["no" if language is False else language for language in each] for each in lists]
 
     def _train_missing_models(self) -> None:
         missing = [
