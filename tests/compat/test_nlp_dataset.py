@@ -22,7 +22,8 @@ def test_combined_documents_are_separated_and_nothing_is_dropped(corpus, tmp_pat
     assert list(dataset.datasets) == ["train", "test"]
     for split, texts in (("train", TRAIN), ("test", TEST)):
         batches = list(get_dataloader(dataset.datasets[split], 4, num_workers=0))
-        assert batches[0].keys() == {"input_ids", "attention_mask"} and batches[0]["input_ids"].shape == (4, 64)
+        assert batches[0].keys() == {"input_ids", "attention_mask", "special_tokens_mask"}
+        assert batches[0]["input_ids"].shape == (4, 64)
         written = torch.cat([batch["input_ids"][batch["attention_mask"] == 1] for batch in batches])
         assert written.tolist() == [token for text in texts if text for token in [*tokenizer.encode(text), 50256]]
 
@@ -38,12 +39,20 @@ def test_combined_documents_are_separated_and_nothing_is_dropped(corpus, tmp_pat
 
 def test_separate_documents_give_a_row_for_each_chunk(corpus):
     tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-cased")
-    rows = NLPDataset(corpus, tokenizer, 32, False, include_other_cols=True).datasets["test"]
+    rows = NLPDataset(corpus, tokenizer, 32, False).datasets["test"]
     encoded = tokenizer(TEST, return_special_tokens_mask=True)
     assert set(rows.column_names) == set(encoded)
     for column, documents in encoded.items():
         chunks = [each[start : start + 32] for each in documents for start in range(0, len(each), 32)]
         assert [row[column].tolist() for row in rows] == chunks
+
+
+def test_separate_documents_are_padded_into_batches(corpus):
+    rows = NLPDataset(corpus, GPT2, 32, False).datasets["test"]
+    (batch,) = get_dataloader(rows, len(rows), num_workers=0)
+    real = batch["attention_mask"] == 1
+    assert batch["input_ids"][real].equal(torch.cat([row["input_ids"] for row in rows]))
+    assert set(batch["input_ids"][~real].tolist()) == {50256} and batch["special_tokens_mask"][~real].all()
 
 
 def test_large_data_sets_are_subsampled(corpus):
@@ -64,10 +73,14 @@ def test_a_folder_that_the_original_saved_counts_as_processed(tmp_path):
     assert NLPDataset.load_dataset(tmp_path / "old")["train"][0]["input_ids"].tolist() == [1, 2]
 
 
-def test_a_loader_in_a_process_group_samples_by_rank():
-    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=torch.distributed.HashStore())
-    try:
-        loader = get_dataloader(range(10), 2, num_workers=0)
-        assert (loader.sampler.rank, len(torch.cat(list(loader)))) == (1, 5)
-    finally:
-        torch.distributed.destroy_process_group()
+def test_ranks_get_equally_many_rows_and_share_none():
+    import torch.testing._internal.distributed.fake_pg  # Registers the backend.
+
+    taken = []
+    for rank in range(3):
+        torch.distributed.init_process_group("fake", rank=rank, world_size=3, store=torch.distributed.HashStore())
+        try:
+            taken.append(torch.cat(list(get_dataloader(range(10), 2, num_workers=0))))
+        finally:
+            torch.distributed.destroy_process_group()
+    assert torch.stack(taken).shape == (3, 3) and len(torch.cat(taken).unique()) == 9

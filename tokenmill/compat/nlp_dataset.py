@@ -4,11 +4,13 @@ import json
 import os
 import random
 import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokenmill.compat.common import PathLike, saved_tokenizer, source_of, usable_workers, user_cache
-from tokenmill.engine.errors import import_extra
+from tokenmill.engine.errors import TokenmillError, import_extra
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.recipe import Recipe
@@ -60,8 +62,6 @@ class NLPDataset:
         self._recipe = make_recipe(options | running | {"out": cache / "compat" / "rows" / key_of(options, place)})
         self._build(self._recipe)
         self.datasets = self.load_dataset(self._recipe.out)
-        if not include_other_cols:
-            self.datasets.set_format("torch", columns=["input_ids", "attention_mask"])
 
     def _build(self, recipe: Recipe) -> None:
         from tokenmill.api import build
@@ -116,6 +116,30 @@ def _seed_worker(worker: int) -> None:
     np.random.seed(seed)
 
 
+def _pad_id(dataset: Any) -> int:
+    """That of the build which the rows come from. Others get 0, which the attention mask hides as well."""
+    from tokenmill.engine.output.manifest import read_manifest
+
+    for file in getattr(dataset, "cache_files", [])[:1]:
+        with suppress(TokenmillError):
+            return read_manifest(Path(file["filename"]).parents[1])["tokenizers"][0]["pad"] or 0
+    return 0
+
+
+def _collate(fillers: dict[str, int], rows: list[Any]) -> Any:
+    """As torch's own, but pads each column of tokens to its longest row."""
+    import torch
+
+    def stacked(name: str, values: list[Any]) -> Any:
+        if torch.is_tensor(values[0]) and values[0].ndim:
+            return torch.nn.utils.rnn.pad_sequence(values, batch_first=True, padding_value=fillers.get(name, 0))
+        return torch.utils.data.default_collate(values)
+
+    if not isinstance(rows[0], dict):
+        return torch.utils.data.default_collate(rows)
+    return {name: stacked(name, [row[name] for row in rows]) for name in rows[0]}
+
+
 def get_dataloader(
     dataset: Any,
     batch_size: int,
@@ -124,13 +148,14 @@ def get_dataloader(
     pin_loader_memory: bool = False,
     generator: Any = None,
 ) -> Any:
-    """A DataLoader with seeded workers, which in a process group gives each rank its own rows."""
+    """A DataLoader with seeded workers and padded batches, which in a process group gives each rank its own rows."""
     torch = import_extra("torch", "torch")
     in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
     return torch.utils.data.DataLoader(
         dataset,
         batch_size,
-        sampler=torch.utils.data.DistributedSampler(dataset) if in_group else None,
+        sampler=torch.utils.data.DistributedSampler(dataset, drop_last=True) if in_group else None,
+        collate_fn=partial(_collate, {"input_ids": _pad_id(dataset), "special_tokens_mask": 1, "labels": -100}),
         num_workers=num_workers,
         pin_memory=pin_loader_memory,
         drop_last=drop_last,
