@@ -99,7 +99,8 @@ def test_sentencepiece_ties_follow_the_text_before_them():
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 @pytest.mark.parametrize("key", ["gpt2", "bert-cased", "t5"])
-def test_a_book_with_an_unproven_character_is_encoded_in_parts(key, engine):
+def test_a_book_with_an_unproven_character_is_encoded_in_parts(key, engine, monkeypatch):
+    monkeypatch.setattr("tokenmill.engine.tokenizers.guards.routing._BATCH", 1 << 19)
     book = "\n".join(sample_texts(900))
     assert len(book) > 1 << 19
     book = f"{book[:300_000]} \u088f's \u200d {book[300_000:]}"

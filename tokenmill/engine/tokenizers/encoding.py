@@ -1,7 +1,8 @@
 """Encodes one shard's texts: on the admitted engine under its guards, or else on the reference."""
 
+import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
 from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, kept, reference_in
 from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of, too_long
 from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
+
+_HUGE_TEXT = 16 << 20
 
 
 @kept
@@ -42,6 +45,12 @@ def _dropout(folder: Path, parse: bool) -> Dropout:
     return Dropout(reference_in(folder, parse))
 
 
+def _release_spare_memory() -> None:
+    """Workers' malloc keeps freed memory for the next batch, but a huge text's arrays cannot reuse it."""
+    with suppress(AttributeError, TypeError):  # Only glibc has this.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class ShardEncoder:
     def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str, share: float) -> None:
         self._tokenizer, self._folder, self._parse = tokenizer, Path(tokenizer.folder), parse
@@ -64,6 +73,8 @@ class ShardEncoder:
         if bad := too_long(texts, lengths, self._reference):
             texts = [b"" if index in bad else text for index, text in enumerate(texts)]
             lengths = lengths_of(texts)
+        if lengths.max(initial=0) > _HUGE_TEXT:
+            _release_spare_memory()
         if self._router is None:
             scanner = _scanner(self._folder)
             held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
