@@ -21,7 +21,7 @@ _LIBRARIES = (
     *("sentencex", "nltk", "jinja2", "numpy", "pyarrow"),
 )
 
-_SECONDS_BETWEEN_QUESTIONS = 30
+_IDLE_SECONDS, _SECONDS_BETWEEN_QUESTIONS = 2, 10
 
 _pools: dict[str, LocalWorkers] = {}
 _lock = threading.Lock()
@@ -98,13 +98,15 @@ def dismiss(build: str) -> None:
 
 def _end_with_build(worker: Any, client: Any, build: str) -> None:
     """A build that is killed cannot dismiss its processes, which must not write on behind its back."""
-    alive, asked = True, time.monotonic()
+    alive, question_due = True, time.monotonic() + _IDLE_SECONDS
     while alive and not _pools[build].closed:
         time.sleep(0.25)
-        # The scheduler cancels a lost client's tasks. It logs every question, so it is rarely asked otherwise.
+        # The scheduler logs every question, so it is asked only when it cancels a task or stops sending any.
         running = list(worker.state.executing | worker.state.long_running)
-        if any(task.state == "cancelled" for task in running) or time.monotonic() - asked > _SECONDS_BETWEEN_QUESTIONS:
-            alive, asked = False, time.monotonic()
+        if running:
+            question_due = time.monotonic() + _IDLE_SECONDS
+        if any(task.state == "cancelled" for task in running) or time.monotonic() > question_due:
+            alive, question_due = False, time.monotonic() + _SECONDS_BETWEEN_QUESTIONS
             with suppress(Exception):
                 alive = client.run_on_scheduler(lambda dask_scheduler: build in dask_scheduler.clients)
     dismiss(build)

@@ -1,6 +1,5 @@
 """A token store in a bucket. Workers copy entries between it and the local store, which checks them as usual."""
 
-
 from tokenmill.engine import store
 from tokenmill.engine.files import atomic_file
 from tokenmill.engine.job import Job
