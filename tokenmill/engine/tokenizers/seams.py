@@ -6,7 +6,7 @@ Seams follow from a tokenizer's settings. One with any step that is not known he
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -79,16 +79,16 @@ class Seams:
                 return at
         return None
 
-    def cut(self, text: bytes, near: Iterable[int]) -> list[bytes]:
+    def cut(self, text: bytes, near: Iterable[int]) -> Iterator[bytes]:
         """The text's parts, cut at the first seam from each of these ascending positions."""
-        parts, start = [], 0
+        start = 0
         for position in near:
             if position > start:
                 if (at := self.find(text, position, position + _FARTHEST)) is None:
                     break
-                parts.append(text[start:at])
+                yield text[start:at]
                 start = at + self.skipped
-        return [*parts, text[start:]]
+        yield text[start:]
 
 
 @functools.lru_cache(1 << 14)

@@ -16,6 +16,7 @@ SHARE_OF_BYTES = 0.001
 TEXTS_A_BUILD = 1000
 _LONGEST_WHOLE = 16 << 10
 _WINDOW = 2 << 10
+_SEARCHED = 1 << 20
 # The reference is twice as fast once its tables are in the processor's cache.
 _CHECKED_AT_ONCE = 1 << 18
 
@@ -105,6 +106,9 @@ class Audit:
         head, inside, tail = (expected[index].tobytes() for index in range(3))
         self.count += 1
         self._owed -= sum(map(len, windows))
-        whole = ids.tobytes()
-        if not (whole.startswith(head) and inside in whole and whole.endswith(tail)):
+        whole = ids.view(np.uint8).data
+        # Searched a piece at a time, since a copy of all the ids may be very large.
+        pieces = (whole[at : at + _SEARCHED + len(inside)].tobytes() for at in range(0, len(whole) + 1, _SEARCHED))
+        ends_match = whole[: len(head)] == head and whole[len(whole) - len(tail) :] == tail
+        if not (ends_match and any(inside in piece for piece in pieces)):
             raise Mismatch

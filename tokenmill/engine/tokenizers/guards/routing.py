@@ -33,8 +33,20 @@ class Router:
     def encode(self, texts: list[bytes], lengths: Array) -> tuple[Encoded, int]:
         """The ids, and the number of texts that went to the reference in whole or in part."""
         findings = self._scan(texts, lengths)
+        if len(findings.doubts) and lengths.max() > _BATCH:
+            # Routing copies the text and its ids several times, so a long one goes in parts.
+            ids = encode_in_parts(self._scan_and_route, texts, lengths, self._reference, _BATCH)
+        else:
+            ids = self._route(texts, lengths, findings)
+        return Encoded(ids, findings.has_control), len(np.unique(findings.doubts[:, 0]))
+
+    def _scan_and_route(self, texts: list[bytes]) -> Ragged:
+        lengths = lengths_of(texts)
+        return self._route(texts, lengths, self._scan(texts, lengths))
+
+    def _route(self, texts: list[bytes], lengths: Array, findings: Findings) -> Ragged:
         if not len(findings.doubts):
-            return Encoded(self._on_engine(texts, lengths), findings.has_control), 0
+            return self._on_engine(texts, lengths)
         places: dict[int, list[int]] = {}
         for index, place in findings.doubts.tolist():
             places.setdefault(index, []).append(place)
@@ -50,8 +62,7 @@ class Router:
         middle = ids.offsets[len(texts)]
         of_texts = Ragged(ids.values[:middle], ids.offsets[: len(texts) + 1])
         of_parts = replaced(Ragged(ids.values[middle:], ids.offsets[len(texts) :] - middle), doubted, slow)
-        ids = replaced(of_texts, np.array(list(cut)), rejoined(of_parts, list(cut.values())))
-        return Encoded(ids, findings.has_control), len(cut)
+        return replaced(of_texts, np.array(list(cut)), rejoined(of_parts, list(cut.values())))
 
     def _on_engine(self, texts: list[bytes], lengths: Array) -> Ragged:
         return encode_in_parts(self._engine.encode, texts, lengths, self._reference, _BATCH)
@@ -71,4 +82,4 @@ class Router:
         doubted = set(places)
         before = {place - GRAIN // 2 for place in places if place - GRAIN not in doubted}
         after = {place + GRAIN for place in places if place + GRAIN not in doubted}
-        return self._reference.seams.cut(text, sorted(before | after))
+        return list(self._reference.seams.cut(text, sorted(before | after)))
