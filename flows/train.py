@@ -6,12 +6,13 @@ from prefect import flow
 
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.training.model import publish, refuse_foreign
+from tokenmill.runtime.runner import ShardRunner
 from tokenmill.tasks.conductor import Conductor, conduct
 from tokenmill.tasks.download import list_sources
 from tokenmill.tasks.train import train
 
 
-@flow(name="tokenmill-train-tokenizer", persist_result=False)
+@flow(name="tokenmill-train-tokenizer", persist_result=False, task_runner=ShardRunner())
 def train_flow(recipe: Recipe, paths: list[Path]) -> None:
     """Train the recipe's SentencePiece models, and write them to `paths`."""
 

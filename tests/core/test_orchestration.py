@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import ssl
 import subprocess
 import urllib.request
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 
@@ -61,6 +63,13 @@ def test_stages_are_named_cached_task_runs_with_artifacts(mill, prefect_url, cor
     mill(corpus, shard_size="30kB")
     states = {task["state_name"] for task in recorded_tasks(prefect_url, out) if task["name"].startswith("tokenize")}
     assert states == {"Cached"}
+
+
+def test_tasks_share_one_client(mill, corpus, tmp_path):
+    """Each new client costs many times what a task does."""
+    with mock.patch.object(ssl, "create_default_context", wraps=ssl.create_default_context) as made:
+        mill(corpus, shard_size="5kB")
+    assert made.call_count < 10 < read_json(tmp_path / "out/run.json")["stages"]["tokenize"]["computed"]
 
 
 def test_a_terminal_gets_a_progress_bar(prefect_url, corpus, tmp_path):

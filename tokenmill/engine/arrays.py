@@ -71,11 +71,7 @@ def gather(values: Array, starts: Array, lengths: Array, dtype: DTypeLike | None
 def gather_into(out: Array, values: Array, starts: Array, lengths: Array) -> Array:
     starts, lengths = np.array(starts, np.int64), np.array(lengths, np.int64)
     # Compiled code checks no bounds, and would pass off stray memory as tokens.
-    if (
-        lengths.sum() != len(out)
-        or (lengths < 0).any()
-        or ((starts + lengths)[starts >= 0] > len(values)).any()
-    ):
+    if lengths.sum() != len(out) or (lengths < 0).any() or ((starts + lengths)[starts >= 0] > len(values)).any():
         raise IndexError("spans reach outside their arrays")
     # Always read-only, or Numba would compile the loop once for each kind of array.
     values = np.ascontiguousarray(values).view()

@@ -35,6 +35,4 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise TokenmillError(
-            f"This needs {error.name}. In tokenmill's folder, run: pip install '.[{extra}]'"
-        ) from None
+        raise TokenmillError(f"This needs {error.name}. In tokenmill's folder, run: pip install '.[{extra}]'") from None

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from tokenmill.engine.disk import nearest_existing
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Folders
 from tokenmill.engine.lease import Busy, FolderClaims, Lease
@@ -39,7 +40,7 @@ def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Confirm]:
 
 
 def _obstacle(folder: Path, error: OSError) -> str:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    nearest = nearest_existing(folder)
     cause = error.strerror if nearest.is_dir() else f"{nearest} is not a folder"
     return f"{cause}. Choose another --out."
 

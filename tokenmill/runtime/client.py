@@ -79,8 +79,10 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
             stack.enter_context(_silencer)
         server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
-            hooks = {"event_hooks": _Breaker(keeper if embedded else None).hooks}
-            context = SyncClientContext.get_or_create() if nested else SyncClientContext(hooks)
+            context = SyncClientContext.get() or SyncClientContext()
+            if not nested:
+                # Given as settings, these would make every task build two clients of its own, TLS and all.
+                context.client._client.event_hooks = _Breaker(keeper if embedded else None).hooks
             client = stack.enter_context(context).client
             client.hello()
         except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:

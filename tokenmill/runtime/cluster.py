@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from tokenmill.engine.disk import nearest_existing
 from tokenmill.engine.errors import PassingFault, TokenmillError, import_extra
 from tokenmill.engine.job import Job
 from tokenmill.engine.recipe.urls import scheme_of
@@ -181,7 +182,7 @@ def _local_inputs(job: Job) -> list[str]:
     for source in job.recipe.sources:
         if not scheme_of(source.path):
             path = Path(source.path).expanduser().absolute()
-            inputs.add(str(next(each for each in (path, *path.parents) if each.exists())))
+            inputs.add(str(nearest_existing(path)))
     return sorted(inputs)[:100]
 
 

@@ -13,13 +13,11 @@ from dataclasses import dataclass
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.lock import Confirm, hold_folder
 from tokenmill.engine.output.commit import finish_interrupted
-from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import REPORT, RUN, Previous
-from tokenmill.engine.output.support import REJECTS
+from tokenmill.engine.output.previous import Previous
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.remote.output import RemoteOutput, hold_remote
-from tokenmill.engine.sources.listing import check_sources
+from tokenmill.engine.sources.listing import check_sources, without_own_output
 from tokenmill.engine.warmup import warm_up
 from tokenmill.runtime.server import environment
 from tokenmill.runtime.terminal import Reporter
@@ -46,6 +44,7 @@ current_session: ContextVar[Session | None] = ContextVar("session", default=None
 def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
     """A recipe with secrets needs a Prefect server at hand."""
     began = time.monotonic()
+    recipe = without_own_output(recipe)
     job = Job(recipe, Folders.of(recipe))
     with ExitStack() as stack:
         stack.callback(reporter.close)
@@ -59,8 +58,7 @@ def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
         else:
             finish_interrupted(job.folders)
             remote, previous = None, Previous(job.folders)
-        previous.refuse_other_name(recipe.name)
-        previous.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
+        previous.refuse_at_start(recipe.name)
         workers = stack.enter_context(closing(_start_workers(job, secrets, reporter)))
         workers.warm(_workers_to_warm(recipe, size), warm_up, job)
         session = Session(job, previous, workers, reporter, began, confirm, remote)

@@ -1,9 +1,9 @@
 """Which of a recipe's places are in object storage, and the local folders that stand in for them."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenmill.engine.disk import user_cache
 from tokenmill.engine.files import key_of
 from tokenmill.engine.recipe.running import bucket_url
 
@@ -16,5 +16,4 @@ def local_folder(recipe: "Recipe", location: str) -> Path:
     url = bucket_url(location)
     if url is None:
         return Path(location).expanduser().resolve()
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tokenmill", "work")
-    return Path(recipe.work_dir or default).expanduser().resolve() / key_of(url)[:16]
+    return Path(recipe.work_dir or user_cache() / "work").expanduser().resolve() / key_of(url)[:16]
