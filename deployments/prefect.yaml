@@ -1,4 +1,5 @@
-# Scheduled builds on a work pool. docs/schedules.md has the commands.
+# Scheduled builds on a work pool; see docs/schedules.md. Deploy from the folder above this one:
+#   prefect --no-prompt deploy --all --prefect-file deployments/prefect.yaml
 name: tokenmill
 
 # Workers import the flows from their installed tokenmill, so there is no code to fetch.

@@ -12,12 +12,14 @@ from tokenmill.runtime.runner import ShardRunner
 
 
 @flow(name="tokenmill-scheduled-build", persist_result=False, task_runner=ShardRunner())
-def scheduled_flow(recipe_file: str) -> Manifest:
+def scheduled_flow(recipe_file: str, settle: str | None = None) -> Manifest:
     """Bring the output of a recipe file up to date.
 
     Args:
         recipe_file: A TOML or YAML recipe. Each run reads it afresh, and the server never sees what it holds.
+        settle: In place of the recipe's own, such as 5m.
     """
-    recipe = on_a_schedule(make_recipe(read_recipe_file(Path(recipe_file).expanduser())))
+    values = read_recipe_file(Path(recipe_file).expanduser())
+    recipe = on_a_schedule(make_recipe(values | {"settle": settle} if settle else values))
     with deployed_session(recipe):
         return build_flow.fn(recipe.public())

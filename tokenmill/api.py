@@ -15,4 +15,4 @@ def build(recipe: Recipe, *, progress: bool = False) -> Manifest:
         # Imported only now, while the server and the workers start.
         from tokenmill.flows.build import build_flow
 
-        return run(build_flow, recipe.public())
+        return run(build_flow, recipe.as_flow_parameter())

@@ -31,5 +31,5 @@ def train_tokenizer(recipe: Recipe, *, progress: bool = False) -> list[Path]:
     with launch(recipe, terminal_reporter() if progress else Reporter()) as run:
         from tokenmill.flows.train import train_flow
 
-        run(train_flow, recipe.public(), paths)
+        run(train_flow, recipe.as_flow_parameter(), paths)
     return paths

@@ -72,6 +72,14 @@ def test_tasks_share_one_client(mill, corpus, tmp_path):
     assert made.call_count < 10 < read_json(tmp_path / "out/run.json")["stages"]["tokenize"]["computed"]
 
 
+def test_a_shells_glob_of_thousands_of_files_fits_prefects_parameters(prefect_url, tmp_path):
+    paths = [write_jsonl(tmp_path / f"{number}.jsonl", ["text"]) for number in range(2500)]
+    result = run_cli(
+        "build", *paths, "--tokenizer", "bytes", "--eos-token", "none", "--out", tmp_path / "out", check=False
+    )
+    assert "--eos-token 'none' is not one token" in result.stderr, "the flow got as far as the tokenizer"
+
+
 def test_a_terminal_gets_a_progress_bar(prefect_url, corpus, tmp_path):
     screen, terminal = pty.openpty()
     command = [*TOKENMILL, "build", corpus, "--tokenizer", "bytes", "--out", tmp_path / "out"]

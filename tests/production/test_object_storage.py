@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.s3server import s3_server
-from tests.support import data_files, free_port, read_json, sample_texts, wait_until, write_jsonl
+from tests.support import data_files, free_port, read_json, run_cli, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.job import Folders
 from tokenmill.engine.remote.bucket import Bucket
@@ -235,3 +235,13 @@ def test_google_cloud_storage_gets_the_same_files(machine, prefect_url):
     machine.run(*build, "local")
     for name, content in data_files(machine.folder / "local").items():
         assert httpx.get(f"{url}/tests/out/{name}").content == content
+
+
+def test_clean_frees_the_working_folder_and_leaves_the_build(place):
+    place.build()
+    before = place.data()
+    assert any(place.folder.glob("work/*/.tokenmill/cache/store"))
+    run_cli("clean", place.out, "--work-dir", place.folder / "work")
+    assert not any(place.folder.glob("work/*/.tokenmill/cache/store"))
+    place.build()
+    assert (place.data(), place.computed("tokenize")) == (before, 0)

@@ -1,38 +1,16 @@
 """An installed wheel gives the same bytes from a terminal, a form, a schedule and a cluster."""
 
 import os
-import shutil
-import site
-import subprocess
-import sys
-import venv
-from pathlib import Path
 
+from tests.installing import install
 from tests.production.processes import Cluster, api_of
 from tests.support import data_files, wait_until
 
-ROOT = Path(__file__).parents[2]
 RECIPE = {"tokenizer": "bytes", "format": "parquet", "seq_len": 256, "shuffle": True, "validation": 0.1}
 
 
-def install_wheel(folder):
-    """Into an environment that borrows this one's libraries, but not its link to the source. Returns its bin."""
-    source = folder / "source"
-    for name in ("tokenmill", "flows", "tasks"):
-        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    venv.create(folder / "venv")
-    programs, pip = folder / "venv" / "bin", [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, source], check=True)
-    shutil.rmtree(source)
-    subprocess.run([*pip, "--python", programs / "python", "install", "--no-deps", *folder.glob("*.whl")], check=True)
-    (next(folder.glob("venv/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    return programs
-
-
 def test_every_way_of_running_gives_the_same_bytes(machine, tmp_path):
-    programs = install_wheel(tmp_path / "install")
+    programs = install(tmp_path / "install")
     machine.environment.pop("PYTHONPATH", None)
     installed = {"command": [programs / "tokenmill"]}
     where = machine.run("-c", "import tokenmill.flows as flows; print(flows.__file__)", command=[programs / "python"])

@@ -42,6 +42,7 @@ def tokenmill() -> None:
 def main() -> None:
     # Nothing here multiplies matrices, and NumPy's threads would spin while the server and the workers start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
         tokenmill(prog_name="tokenmill")
     except (TokenmillError, PassingFault, OSError) as error:

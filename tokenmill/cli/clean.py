@@ -5,15 +5,18 @@ from tokenmill.engine.display import format_size, printable
 
 @click.command("clean")
 @click.argument("folder", metavar="DIR")
-def command(folder: str) -> None:
+@click.option("--work-dir", metavar="DIR", help="For an output in a bucket: the same as its build had.")
+def command(folder: str, work_dir: str | None) -> None:
     """Free a build's cache. Its output stays usable.
 
-    In a shared cache, what other output folders use is kept.
+    In a shared cache, what other output folders use is kept. For an output in a bucket, this frees the local working
+    folder.
     """
     from tokenmill.engine.cache.clean import clean
-    from tokenmill.engine.inspect.output import local_folder
+    from tokenmill.engine.homes import find_home
+    from tokenmill.engine.remote.places import local_folder
 
-    cleaned = clean(local_folder(folder))
+    cleaned = clean(find_home(local_folder(folder, work_dir)))
     click.echo(f"Freed {format_size(cleaned.freed)}.")
     for cache, size in cleaned.kept.items():
         if size:

@@ -31,10 +31,10 @@ class Folders:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Folders":
-        out = local_folder(recipe, recipe.out)
+        out = local_folder(recipe.out, recipe.work_dir)
         home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
         shared = recipe.shared_cache
-        cache = local_folder(recipe, shared) if shared else home / PRIVATE_FOLDER / "cache"
+        cache = local_folder(shared, recipe.work_dir) if shared else home / PRIVATE_FOLDER / "cache"
         return cls(out, home, cache, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
 
     def shown(self, text: object) -> str:

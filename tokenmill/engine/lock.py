@@ -29,7 +29,7 @@ def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Confirm]:
     try:
         with ExitStack() as stack:
             try:
-                confirm = stack.enter_context(hold(folders.private / "lock", str(folders.home), wait=wait))
+                confirm = stack.enter_context(hold(folders.private / "lock", folders.shown(folders.home), wait=wait))
             except OSError as error:
                 raise TokenmillError(f"Cannot write to {folders.home}: {_obstacle(folders.private, error)}") from None
             yield confirm

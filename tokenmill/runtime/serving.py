@@ -46,7 +46,9 @@ def form_deployment(flow: Flow[..., Any], form: Form) -> RunnerDeployment:
     return deployment
 
 
-def scheduled_deployment(flow: Flow[..., Any], recipe: Path, cron: str, timezone: str) -> RunnerDeployment:
+def scheduled_deployment(
+    flow: Flow[..., Any], recipe: Path, cron: str, timezone: str, settle: str | None
+) -> RunnerDeployment:
     try:
         schedule = CronSchedule(cron=cron, timezone=timezone)
     except ValidationError as error:
@@ -59,7 +61,7 @@ def scheduled_deployment(flow: Flow[..., Any], recipe: Path, cron: str, timezone
     # Recipes in two folders may have one name, and must not take each other's runs.
     path = str(recipe.absolute())
     name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', recipe.stem)}-{key_of(socket.gethostname(), path)[:6]}"
-    return _deployment(flow, name, schedules=[schedule], parameters={"recipe_file": path})
+    return _deployment(flow, name, schedules=[schedule], parameters={"recipe_file": path, "settle": settle})
 
 
 def _deployment(flow: Flow[..., Any], name: str, **settings: Any) -> RunnerDeployment:

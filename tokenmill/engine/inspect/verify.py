@@ -15,7 +15,7 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.checksums import damaged_files
 from tokenmill.engine.inspect.encoding import compare_sample
-from tokenmill.engine.inspect.output import Output, Part
+from tokenmill.engine.inspect.output import Output, Part, local_folder
 from tokenmill.engine.inspect.overlap import find_overlaps
 from tokenmill.engine.ledger import imbalances
 from tokenmill.engine.output.manifest import MANIFEST
@@ -45,6 +45,7 @@ class Verification(Struct):
 
 
 def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote_code: bool = False) -> Verification:
+    folder = local_folder(folder)
     try:
         output = Output.open(folder)
     except TokenmillError as error:

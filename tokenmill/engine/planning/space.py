@@ -73,10 +73,11 @@ def shortage(job: Job, space: Space) -> str | None:
     for device, folder in places.items():
         free, there = free_space(folder), made * (folder == folders.home)
         if needs[device] * _CERTAIN_SHARE > free + there:
+            option = "--work-dir" if folders.remote_out or folders.remote_cache else "--out or --cache-dir"
             return (
                 f"The disk that holds {folder} has {format_size(free)} free, but the build needs about "
                 f"{format_size(needs[device] - there)} more there. Free some space (`tokenmill clean DIR` frees an "
-                "earlier build's cache), or put --out or --cache-dir on another disk."
+                f"earlier build's cache), or put {option} on another disk."
             )
     return None
 

@@ -61,6 +61,11 @@ class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOpt
         """A copy that is safe to show and to store: without the credentials in its URLs."""
         return self.model_copy(update=self.without_credentials())
 
+    def as_flow_parameter(self) -> Self:
+        """What Prefect shows of a build that holds its recipe itself. A shell's glob could pass Prefect's size limit."""
+        shown = self.public()
+        return shown.model_copy(update={"sources": shown.sources[:100], "weight": shown.weight[:100]})
+
     def data_settings(self) -> dict[str, Any]:
         """The public options that decide the data: not where it goes, nor how the work is run."""
         return self.public().model_dump(mode="json", exclude={"out", *FETCHING_OPTIONS, *RunOptions.model_fields})
