@@ -12,7 +12,7 @@ from tests.support import sample_texts
 from tokenmill.engine.arrays import Ragged
 from tokenmill.engine.job import Folders
 from tokenmill.engine.sentences import punkt, splitting
-from tokenmill.engine.tokenizers import Encoded
+from tokenmill.engine.tokenizers import Encoded, resolve
 from tokenmill.engine.units import sentences
 
 AWKWARD = [*"ab.?!\"'()A 語。\n\r\t\x00\x0b\x1c\x1f\x85\xa0\xa8\u0105\u2028\u2029\u3000\u200d😀", "\n\n", ". ", "Mr. "]
@@ -31,10 +31,11 @@ def split(request, tmp_path_factory):
     folders = Folders(*[tmp_path_factory.mktemp("cache")] * 3)
     job = dataclasses.replace(make_job(format="sentences", **choice), folders=folders)
     job = punkt.with_punkt(job, sample_texts(50))
+    (tokenizer,) = resolve(job)
 
     def run(texts, **options):
         recipe = make_job(**(options or {"format": "sentences"}), **choice).recipe
-        units = sentences.encode(dataclasses.replace(job, recipe=recipe), job.tokenizer, Bytes(), texts)
+        units = sentences.encode(dataclasses.replace(job, recipe=recipe), tokenizer, Bytes(), texts)
         found = iter(bytes(ids).decode() for ids in listed(units.ids))
         return [[next(found) for _ in range(count)] for count in units.counts]
 

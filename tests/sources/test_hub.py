@@ -2,15 +2,15 @@
 
 import gzip
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-import loky
 import pytest
 
 from tests.sources.kit import job_for, jsonl, parquet, read_all, rows_of
 from tests.sources.servers import HubHandler, commit_of, serving
 from tests.support import byte_ids, read_json, read_megatron, run_cli, sample_texts
 from tokenmill.engine.errors import TokenmillError
+from tokenmill.runtime.workers import LocalWorkers
 
 TEXTS = sample_texts(40)
 PLAIN = {
@@ -58,11 +58,16 @@ def hub_server():
         yield server
 
 
+def set_environment(variables):
+    os.environ.update(variables)
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with hub_server() as server:
         variables = environment(server, tmp_path_factory.mktemp("hf"))
-        with loky.ProcessPoolExecutor(1, env=variables) as process:
+        with closing(LocalWorkers(1)) as process:
+            process.run("compute", set_environment, variables)
             yield server, process
 
 
@@ -76,7 +81,7 @@ def hub(client):
 def read(client, tmp_path):
     def run(name, token="", **options):
         job = job_for(tmp_path / "out", f"hf://datasets/{name}", hub_cache_dir=tmp_path / "hub", **options)
-        return client[1].submit(lambda: os.environ.update(HF_TOKEN=token) or read_all(job)).result()
+        return client[1].run("compute", lambda: os.environ.update(HF_TOKEN=token) or read_all(job))
 
     return run
 

@@ -1,7 +1,9 @@
 """Flat values plus offsets, and the compiled loop that moves them."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeVar, cast
@@ -23,6 +25,12 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, nogil=True)(function)
 
     return cast(Function, functools.wraps(function)(lambda *arguments: compiled()(*arguments)))
+
+
+def release_spare_memory() -> None:
+    """Workers' malloc keeps freed memory for the next batch. Give it back before something large needs the room."""
+    with suppress(AttributeError, TypeError):  # Only glibc has this.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def offsets_of(lengths: Any) -> Array:

@@ -62,7 +62,7 @@ class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOpt
         return self.model_copy(update=self.without_credentials())
 
     def as_flow_parameter(self) -> Self:
-        """What Prefect shows of a build that holds its recipe itself. A shell's glob could pass Prefect's size limit."""
+        """What Prefect shows of a build that holds its recipe itself. A shell's glob could pass its size limit."""
         shown = self.public()
         return shown.model_copy(update={"sources": shown.sources[:100], "weight": shown.weight[:100]})
 

@@ -1,14 +1,13 @@
 """Encodes one shard's texts: on the admitted engine under its guards, or else on the reference."""
 
-import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.arrays import Array, release_spare_memory
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
@@ -45,12 +44,6 @@ def _dropout(folder: Path, parse: bool) -> Dropout:
     return Dropout(reference_in(folder, parse))
 
 
-def _release_spare_memory() -> None:
-    """Workers' malloc keeps freed memory for the next batch, but a huge text's arrays cannot reuse it."""
-    with suppress(AttributeError, TypeError):  # Only glibc has this.
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 class ShardEncoder:
     def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str, share: float) -> None:
         self._tokenizer, self._folder, self._parse = tokenizer, Path(tokenizer.folder), parse
@@ -74,7 +67,7 @@ class ShardEncoder:
             texts = [b"" if index in bad else text for index, text in enumerate(texts)]
             lengths = lengths_of(texts)
         if lengths.max(initial=0) > _HUGE_TEXT:
-            _release_spare_memory()
+            release_spare_memory()
         if self._router is None:
             scanner = _scanner(self._folder)
             held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.arrays import Ragged, release_spare_memory
 from tokenmill.engine.tokenizers.references import Reference
 
 VERSION = version("gigatoken")
@@ -29,6 +29,7 @@ class Gigatoken:
         import gigatoken
 
         self._tokenizer: Any = None
+        release_spare_memory()  # Or each new cache would be measured from a higher floor.
         self._tokenizer = gigatoken.Tokenizer.from_json(self._settings)
         self._resident, self._unwatched = self._process.memory_info().rss, 0
 
