@@ -29,8 +29,9 @@ def cells(row: Row) -> list[str]:
 @click.argument("work", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(GROUPS)), help="Run just these groups of rows.")
 @click.option("--tenths/--no-tenths", default=True, help="Also build a tenth of each input, to compare memory.")
-def main(corpus: Path, work: Path, only: tuple[str, ...], tenths: bool) -> None:
-    inputs = Inputs(corpus, work / f"{corpus.stem}-{corpus.stat().st_size}")
+@click.option("--multilingual", type=click.Path(exists=True, path_type=Path), help="A further corpus for `texts`.")
+def main(corpus: Path, work: Path, multilingual: Path | None, only: tuple[str, ...], tenths: bool) -> None:
+    inputs = Inputs(corpus, work / f"{corpus.stem}-{corpus.stat().st_size}", multilingual)
     bench = Bench(inputs, work / "scratch", tenths=tenths)
     # What happens once on a machine: downloading tokenizers, compiling loops, creating Prefect's database.
     for tokenizer in (GPT2, BERT, XLMR, SMOLLM2):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -10,12 +11,17 @@ from pathlib import Path
 FULL_SIZE_MB = 10_000
 
 
+def _record(text: str) -> bytes:
+    return json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n"
+
+
 @dataclass(frozen=True)
 class Inputs:
     """Sizes are in MB for a corpus of 10 GB, and shrink with a smaller one."""
 
     corpus: Path
     folder: Path
+    multilingual: Path | None = None
 
     def _lines(self, megabytes: float) -> Iterator[bytes]:
         left = megabytes * min(1e6, self.corpus.stat().st_size / FULL_SIZE_MB)
@@ -99,6 +105,36 @@ class Inputs:
                     start += 2 * count
 
         return self._written(f"pairs-{megabytes}.src", side(0)), self._written(f"pairs-{megabytes}.tgt", side(1))
+
+    def regrouped(self, megabytes: float, documents: int) -> Path:
+        """Book-length documents, each joined from this many."""
+        texts = self._texts(megabytes)
+        books = iter(lambda: "\n\n".join(islice(texts, documents)), "")
+        return self._written(f"books-{megabytes}.jsonl", map(_record, books))
+
+    def one_line_documents(self, megabytes: float) -> Path:
+        lines = (line for text in self._texts(megabytes) for line in text.splitlines() if line.strip())
+        return self._written(f"lines-{megabytes}.jsonl", map(_record, lines))
+
+    def source_code(self, megabytes: float) -> Path:
+        """The Python files of the installed packages, as far as they reach."""
+
+        def records() -> Iterator[bytes]:
+            left = self.text(megabytes).stat().st_size
+            for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
+                if left > 0:
+                    yield (record := _record(path.read_text("utf-8", "ignore")))
+                    left -= len(record)
+
+        return self._written(f"code-{megabytes}.jsonl", records())
+
+    def small_files(self, megabytes: float) -> Path:
+        def scatter(folder: Path) -> None:
+            folder.mkdir(exist_ok=True)
+            for number, text in enumerate(self._texts(megabytes)):
+                (folder / f"{number}.txt").write_text(text, "utf-8")
+
+        return self._made(f"files-{megabytes}", scatter)
 
     def sentencepiece_model(self) -> Path:
         import sentencepiece

@@ -18,6 +18,7 @@ from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import seal, unseal
 
 BLOCK_SIZE = 1 << 18
+_BLOCKS_AT_A_TIME = 64
 
 
 class _Footer(msgspec.Struct):
@@ -69,7 +70,8 @@ class BlockFile:
         self.path = path
         try:
             with path.open("rb") as file:
-                self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._bytes = np.frombuffer(self._map, np.uint8)
             footer_start = len(self._bytes) - 8 - int.from_bytes(self._bytes[-8:].tobytes(), "little")
             self._footer: _Footer = unseal(self._bytes[footer_start:-8].tobytes().decode(), _Footer)
             self._checksums = self._bytes[self._footer.size : footer_start].view("<u8")
@@ -104,7 +106,13 @@ class BlockFile:
         return self._bytes[start:stop].view(dtype)
 
     def check_all(self) -> None:
-        self._check(range(len(self._checksums)))
+        for first in range(0, len(self._checksums), _BLOCKS_AT_A_TIME):
+            self._check(range(len(self._checksums))[first : first + _BLOCKS_AT_A_TIME])
+            self.release()
+
+    def release(self) -> None:
+        """Stop holding the pages read so far. Arrays over them stay valid."""
+        self._map.madvise(mmap.MADV_DONTNEED)
 
     def _check(self, blocks: Iterable[int]) -> None:
         body = self._bytes[: self._footer.size].data

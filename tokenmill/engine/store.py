@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, gather_into
+from tokenmill.engine.arrays import Array, gather_into, offsets_of
 from tokenmill.engine.blockfile import BlockFile, BlockWriter
 from tokenmill.engine.documents import ORIGIN, Documents
 from tokenmill.engine.errors import StartOver
@@ -19,6 +20,8 @@ VERSION = 1
 """Part of every cache key. Raise it when the layout or the meaning of anything in the cache changes."""
 SCRATCH = "scratch-"
 """Starts the key of an entry that serves one build only, and goes when that is committed."""
+# Few enough to be copied while checking them has left them in the processor's cache.
+_TOKENS_AT_A_TIME = 1 << 21
 
 
 def store_folder(job: Job) -> Path:
@@ -102,7 +105,12 @@ class Entry(BlockFile):
         return self.array("attachment", np.uint8).tobytes()
 
     def read_tokens(self, out: Array, starts: Array, lengths: Array) -> None:
-        gather_into(out, self.array("tokens", self._dtype, (starts, lengths)), starts, lengths)
+        targets = offsets_of(lengths)
+        cuts = np.flatnonzero(np.diff(targets[:-1] // _TOKENS_AT_A_TIME, prepend=-1)).tolist()
+        for first, stop in pairwise([*cuts, len(lengths)]):
+            spans = starts[first:stop], lengths[first:stop]
+            gather_into(out[targets[first] : targets[stop]], self.array("tokens", self._dtype, spans), *spans)
+            self.release()
 
     def read_mask(self, out: Array, starts: Array, lengths: Array) -> None:
         """The loss mask of the same spans, as one uint8 a token."""
