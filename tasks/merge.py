@@ -54,7 +54,8 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
         for old, new in journal.set_aside.items()
     ]
     run = report.describe_run(conductor, intake, manifest)
-    stage_bytes(folders, REPORT, publish_page(conductor, manifest, run, preview(folders, built.files, journal.moves)))
+    with preview(folders, built.files, journal.moves) as home:
+        stage_bytes(folders, REPORT, publish_page(conductor, manifest, run, home))
     stage_bytes(folders, RUN, encode_json(run))
     stage_bytes(folders, MANIFEST, encode_json(manifest))
     deliver(conductor, journal)

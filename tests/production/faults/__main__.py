@@ -96,7 +96,7 @@ class Site:
         if ending.how == "built":
             assert not self.wrong_files(), f"it succeeded, but got these wrong: {self.wrong_files()}"
         elif "manifest.json" in found:
-            assert found in self.clean, "the folder has a manifest, but neither build"
+            assert found in self.clean, f"the folder has a manifest, but neither build: {self.wrong_files()}"
         else:
             assert (self.private / "journal").exists(), "the old build is gone, and no commit is under way"
         again = self.build(Plan())

@@ -45,10 +45,15 @@ def disk_full(rng, site):
     return Plan(strike, rng.choice(["flow", "workers"]))
 
 
+def _is_plain(path):
+    """A fault strikes a link itself, never the published file that it leads to."""
+    return path.is_file() and not path.is_symlink()
+
+
 def _pick(rng, folders):
     """A few files, with each kind of file as likely as any other, however many there are of it."""
     kinds = [kind for folder in folders for kind in sorted(folder.glob("*"))]
-    groups = [files for kind in kinds if (files := [path for path in sorted(kind.rglob("*")) if path.is_file()])]
+    groups = [files for kind in kinds if (files := [path for path in sorted(kind.rglob("*")) if _is_plain(path)])]
     return [rng.choice(rng.choice(groups)) for _ in range(rng.randint(1, 4))] if groups else []
 
 

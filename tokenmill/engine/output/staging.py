@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -56,7 +56,8 @@ def stage_bytes(folders: Folders, path: str, data: bytes) -> FileRecord:
     return FileRecord(path, len(data), [(len(data), checksum(data))])
 
 
-def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> Path:
+@contextmanager
+def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> Iterator[Path]:
     """A folder of links that looks as the manifest's will after the commit. Other paths than `staged` stay put."""
     root = folders.staging / "preview"
     shutil.rmtree(root, ignore_errors=True)
@@ -67,4 +68,7 @@ def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> P
         for path in paths:
             (home / path).parent.mkdir(parents=True, exist_ok=True)
             (home / path).symlink_to(staged_path(folders, path) if path in staged else folders.home / path)
-    return home
+    try:
+        yield home
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
