@@ -129,7 +129,7 @@ class _Breaker:
     def __init__(self, embedded: Keeper | None) -> None:
         self._embedded, self._unanswered, self._last_try = embedded, 0, 0.0
         self._most = get_current_settings().client.max_retries + 1
-        self.hooks = {"request": [self._before], "response": [self._after]}
+        self.hooks: dict[str, list[Any]] = {"request": [self._before], "response": [self._after]}
 
     def _before(self, _: httpx.Request) -> None:
         if self._embedded and (failure := self._embedded.failure(0)):
