@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
+from benchmarks import rows, survey
 from benchmarks.inputs import Inputs
 from benchmarks.peers import CORES
-from benchmarks.rows import BERT, GPT2, GROUPS, SMOLLM2, XLMR, Bench, Row
+from benchmarks.rows import BERT, GPT2, SMOLLM2, XLMR, Bench, Row
 from tokenmill.runtime.terminal import format_size
 
+GROUPS = rows.GROUPS | survey.GROUPS
 MEMORY_LIMIT = 1e9
 LIBRARIES = ("prefect", "datatrove", "gigatoken", "transformers", "tokenizers", "datasets", "nltk", "sentencepiece")
 HEADINGS = ("Job", "Input", "Time", "MB/s", "Peak (at a tenth)", "Against", "Theirs", "Result", "Target", "Met")

@@ -1,11 +1,12 @@
 """Every job's input, derived from the start of one JSON Lines corpus and kept for the next run."""
 
+import csv
 import json
 import shutil
 import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 FULL_SIZE_MB = 10_000
@@ -127,6 +128,13 @@ class Inputs:
                     left -= len(record)
 
         return self._written(f"code-{megabytes}.jsonl", records())
+
+    def table(self, megabytes: float) -> Path:
+        def convert(path: Path) -> None:
+            with path.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file).writerows([text] for text in chain(["text"], self._texts(megabytes)))
+
+        return self._made(f"text-{megabytes}.csv", convert)
 
     def small_files(self, megabytes: float) -> Path:
         def scatter(folder: Path) -> None:

@@ -235,51 +235,9 @@ def small(bench: Bench) -> Iterator[Row]:
     yield later("A mistake in the arguments", bench.time(mistake), "nothing", 0, 0.5)
 
 
-def _unraced(job: str, ours: Timing) -> Row:
-    return Row(job, ours, "", "", "", "", met=True)
-
-
-def texts(bench: Bench) -> Iterator[Row]:
-    inputs = bench.inputs
-    for name, path in {
-        "English": inputs.text(400),
-        "one-line documents": inputs.one_line_documents(400),
-        "book-length documents": inputs.regrouped(400, 500),
-        "source code": inputs.source_code(400),
-        "a file for each document": inputs.small_files(400),
-    }.items():
-        yield _unraced(f"GPT-2, {name}", bench.build(path, "--tokenizer", GPT2))
-    for label, tokenizer in {"GPT-2": GPT2, "XLM-R": XLMR}.items() if inputs.multilingual else ():
-        yield _unraced(f"{label}, multilingual", bench.build(inputs.multilingual, "--tokenizer", tokenizer))
-
-
-def interfaces(bench: Bench) -> Iterator[Row]:
-    text, out, python = bench.inputs.text(400), str(bench.out), [sys.executable, "-c"]
-    call = "import sys, tokenmill as t; t.build(t.Recipe(sources=sys.argv[1], tokenizer=sys.argv[2], out=sys.argv[3]))"
-    drop_in = ["compat", "megatron", "--input", text, "--output-prefix", f"{out}/data", "--append-eod"]
-    drop_in += ["--tokenizer-type", "HuggingFaceTokenizer", "--tokenizer-model", GPT2, "--workers", CORES]
-    yield _unraced("`build()`", bench.time([*python, call, text, GPT2, out]))
-    yield _unraced("`compat megatron`", bench.time([*TOKENMILL, *drop_in]))
-    yield _unraced("`plan`", bench.time([*TOKENMILL, "plan", text, "--tokenizer", GPT2, "--out", out]))
-    parquet = ["--format", "parquet", "--pack", "chunk", "--seq-len", 2048]
-    yield _unraced("Parquet, chunk", bench.build(text, "--tokenizer", GPT2, *parquet))
-    for format in ("nanogpt", "datatrove"):
-        yield _unraced(format, built := bench.build(text, "--tokenizer", GPT2, "--format", format))
-    epoch = (
-        "import sys, tokenmill.loaders as l; sum(1 for _ in l.torch_loader(sys.argv[1], batch_size=8, seq_len=2048))"
-    )
-    for name, command in {
-        "`verify`": [*TOKENMILL, "verify", out],
-        "`show`": [*TOKENMILL, "show", out, 0],
-        "A shuffled epoch of `torch_loader`": [*python, epoch, out],
-    }.items():
-        yield _unraced(name, replace(bench.time(command, keep=["out", "user-cache"]), size=built.size))
-
-
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "gpt2": gpt2,
     "xlm-r": partial(other_tokenizer, "XLM-R", XLMR),
     "bert": partial(other_tokenizer, "BERT", BERT),
     **{group.__name__: group for group in (arrow, tfrecord, sentences, translation, chat, shapes, shuffle, small)},
-    **{group.__name__: group for group in (texts, interfaces)},
 }

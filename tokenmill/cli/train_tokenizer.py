@@ -15,9 +15,10 @@ _SPLIT_OPTIONS = {"validation", "test", "split_seed"}
 @click.command("train-tokenizer", cls=RecipeCommand, groups=(InputOptions, TrainingOptions, ShapingOptions, RunOptions))
 @click.option("--out", metavar="PATH", help="A file that ends in .model, or a folder for tokenizer.model.")
 def command(**options: Any) -> None:
-    """Train a SentencePiece tokenizer on the sources' training split.
+    """Train a SentencePiece tokenizer.
 
-    It is the model that `tokenmill build` trains when given the same options.
+    It learns from the sources' training split, reading text files line by line. It is the model that
+    `tokenmill build` trains when given the same options and that --text-unit.
     """
     values = given_values(options)
     recipe = make_recipe(values if values.get("tokenizer") else {"vocab_size": DEFAULT_VOCAB_SIZE} | values)
