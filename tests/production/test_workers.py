@@ -39,7 +39,7 @@ def test_a_worker_that_died_idle_or_warming_is_replaced_unnoticed(workers):
     workers.warm(2, os._exit, 3)
     first = workers.run("compute", os.getpid)
     os.kill(first, signal.SIGKILL)
-    wait_until(lambda: is_gone(first))
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)  # It shows as a zombie before its last thread has ended.
     assert workers.run("compute", os.getpid) != first
 
 
