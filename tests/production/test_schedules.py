@@ -39,7 +39,7 @@ def test_serve_follows_a_growing_folder(machine):
         return read_json(out, "run.json")
 
     # The sixth field is seconds.
-    with machine.start("serve", "r.toml", "--cron", "* * * * * */4", "--settle", "2m", "--port", 0) as served:
+    with machine.start("serve", "r.toml", "--cron", "* * * * * */4", "--settle", "8m", "--port", 0) as served:
         try:
             api = api_of(served)
             next_run()
