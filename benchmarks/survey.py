@@ -59,6 +59,7 @@ def others(bench: Bench) -> Iterator[Row]:
     yield _unraced("From CSV", bench.build(inputs.table(400), "--tokenizer", GPT2))
     files = partial(SimpleHTTPRequestHandler, directory=str(text.parent))
     with ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
+        server.handle_error = lambda *_: None  # Listing a URL hangs up after the headers.
         threading.Thread(target=server.serve_forever, daemon=True).start()
         timing = bench.build(f"http://127.0.0.1:{server.server_port}/{text.name}", "--tokenizer", GPT2)
         server.shutdown()
