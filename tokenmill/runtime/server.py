@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from importlib import import_module
 from typing import Generic, TypeVar
 
+from tokenmill.engine.collector import collector_paused
 from tokenmill.runtime.keeper import Keeper, Role
 
 Value = TypeVar("Value")
@@ -121,13 +122,10 @@ def exit_on_sigterm() -> Iterator[None]:
 @contextmanager
 def without_collection() -> Iterator[None]:
     """For imports, a third of whose time would go to looking for garbage that is not there."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            gc.freeze()  # With the next line, this makes the new objects old without a pass over them.
-            gc.unfreeze()
-        if enabled:
-            gc.enable()
+    with collector_paused():
+        try:
+            yield
+        finally:
+            if not gc.get_freeze_count():
+                gc.freeze()  # With the next line, this makes the new objects old without a pass over them.
+                gc.unfreeze()

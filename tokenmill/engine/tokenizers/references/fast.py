@@ -1,9 +1,6 @@
 """The `tokenizers` library. Its interface changes between releases, so every call to it is in this file."""
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +11,7 @@ from tokenizers import Tokenizer, models
 from tokenizers.decoders import DecodeStream
 
 from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.collector import collector_paused
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 
@@ -74,18 +72,6 @@ def vocabulary(spec: Spec) -> dict[str, int]:
     return pieces | {added["content"]: added["id"] for added in spec["added_tokens"]}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Half of the time that a large vocabulary takes to load would go to searching it for cycles."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def _parsed(spec: Spec) -> Any:
     return Tokenizer.from_str(msgspec.json.encode(spec).decode())
 
@@ -134,7 +120,8 @@ class FastReference:
     longest = 5 << 20
 
     def __init__(self, folder: Path, card: Card, parse: bool) -> None:
-        with _collector_paused():
+        # Half of the time that a large vocabulary takes to load would go to searching it for cycles.
+        with collector_paused():
             self.spec = spec = self._adapted(spec_in(folder, card), parse)
             # These long lists are seldom read again, and are ten times the size as Python objects.
             for name in ("merges", "vocab"):
