@@ -1,6 +1,8 @@
 """Opening S3 and Google Cloud Storage, and saying what went wrong there, for input and output alike."""
 
-from collections.abc import Iterator
+import os
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -10,19 +12,71 @@ from tokenmill.engine.recipe.urls import scheme_of, split_login
 from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable
 
 _NO_ANSWER = ("EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError", "TransportError")
+_S3_OPTIONS = {
+    "AWS_ACCESS_KEY_ID": "key",
+    "AWS_SECRET_ACCESS_KEY": "secret",
+    "AWS_SESSION_TOKEN": "token",
+    "AWS_PROFILE": "profile",
+    "AWS_ENDPOINT_URL": "endpoint_url",
+    "AWS_ENDPOINT_URL_S3": "endpoint_url",
+}
+_S3_CLIENT_OPTIONS = {"AWS_REGION": "region_name", "AWS_DEFAULT_REGION": "region_name", "AWS_CA_BUNDLE": "verify"}
+"""In both tables, the later of two variables for one option wins."""
+_GCS_SCOPE = "https://www.googleapis.com/auth/devstorage.full_control"
 
 
 def is_s3(url: str) -> bool:
     return scheme_of(url) in ("s3", "s3a")
 
 
-def file_system(url: str) -> Any:
-    if not is_s3(url):
-        # The package's default class adds experimental calls over gRPC, which nothing here needs.
-        return import_extra("gcsfs", "gcs").core.GCSFileSystem(cache_timeout=0, use_listings_cache=False)
-    key, _, secret = split_login(url)[1].partition(":")
-    login = {"key": unquote(key), "secret": unquote(secret)} if key else {}
-    return import_extra("s3fs", "s3").S3FileSystem(use_listings_cache=False, **login)
+def file_system(url: str, secrets: Mapping[str, str] = {}, *, shared: bool = True) -> Any:
+    """A client that takes `secrets` as if they were set in the environment.
+
+    Shared clients are kept for the life of the process, and their requests queue for the same connections.
+    A client with secrets is never shared.
+    """
+    options = {"use_listings_cache": False, "skip_instance_cache": bool(secrets) or not shared}
+    if is_s3(url):
+        key, _, secret = split_login(url)[1].partition(":")
+        login = {"key": unquote(key), "secret": unquote(secret), "token": None} if key else {}
+        return import_extra("s3fs", "s3").S3FileSystem(**_s3_options(secrets) | login | options)
+    # The package's default class adds experimental calls over gRPC, which nothing here needs.
+    return import_extra("gcsfs", "gcs").core.GCSFileSystem(**_gcs_options(secrets) | options, cache_timeout=0)
+
+
+def _fsspec_options(secrets: Mapping[str, str], *protocols: str) -> dict[str, Any]:
+    """What variables such as FSSPEC_S3_KEY set."""
+    from fsspec.config import set_conf_env
+
+    settings: dict[str, dict[str, Any]] = {}
+    set_conf_env(settings, secrets)
+    return {name: value for protocol in protocols for name, value in settings.get(protocol, {}).items()}
+
+
+def _s3_options(secrets: Mapping[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if any(name.startswith("AWS_") for name in secrets):
+        # A key's id may be in the environment, and only its secret part in a block.
+        environment = {**os.environ, **secrets}
+        options = {option: environment[name] for name, option in _S3_OPTIONS.items() if environment.get(name)}
+        if client := {option: secrets[name] for name, option in _S3_CLIENT_OPTIONS.items() if name in secrets}:
+            options["client_kwargs"] = client
+    return options | _fsspec_options(secrets, "s3", "s3a")
+
+
+def _gcs_options(secrets: Mapping[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if path := secrets.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        from google.auth import exceptions, load_credentials_from_file
+
+        try:
+            with warnings.catch_warnings(action="ignore"):  # It warns of files from strangers. This is the user's own.
+                options["token"] = load_credentials_from_file(path, scopes=[_GCS_SCOPE])[0]
+        except (exceptions.DefaultCredentialsError, OSError):
+            raise TokenmillError("The secret GOOGLE_APPLICATION_CREDENTIALS must be the path of a key file.") from None
+    if host := secrets.get("STORAGE_EMULATOR_HOST"):
+        options["endpoint_url"] = host if scheme_of(host) else f"http://{host}"
+    return options | _fsspec_options(secrets, "gs", "gcs")
 
 
 def stamp_of(info: dict[str, Any]) -> str:

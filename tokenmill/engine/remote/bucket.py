@@ -1,7 +1,7 @@
 """The few things that tokenmill asks of S3 and Google Cloud Storage, with errors that say what to do."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -17,11 +17,16 @@ _MOST_COMPOSED = 32
 class Bucket:
     """A prefix in a bucket. Names are paths from there."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, secrets: Mapping[str, str] = {}, *, shared: bool = True) -> None:
+        """`secrets` stand in for environment variables."""
+        self.url, self._secrets = url, secrets
         self._root = url.partition("://")[2]
         with self._explained():
-            self._store = file_system(url)
+            self._store = file_system(url, secrets, shared=shared)
+
+    def with_own_client(self) -> "Bucket":
+        """The same prefix, for requests that must not wait behind others."""
+        return Bucket(self.url, self._secrets, shared=False)
 
     def _path(self, name: str) -> str:
         return posixpath.normpath(f"{self._root}/{name}")
@@ -114,10 +119,13 @@ def _read_exactly(file: BinaryIO, size: int) -> bytes:
 
 
 class BucketClaims:
-    """The claims of a lease on a prefix. A new one is a conditional write."""
+    """The claims of a lease on a prefix. A new one is a conditional write.
+
+    They have their own connections, since a renewal that queued behind a commit's copies would come too late.
+    """
 
     def __init__(self, bucket: Bucket, folder: str) -> None:
-        self._bucket, self._folder = bucket, folder
+        self._bucket, self._folder = bucket.with_own_client(), folder
 
     def read(self) -> dict[str, bytes]:
         claims = {posixpath.basename(name): self._bucket.read(name) for name in self._bucket.list(self._folder)}
