@@ -31,7 +31,7 @@ def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> I
     progress = ProgressArtifact(total)
     for shard, stored in TOKENIZE.map(conductor, shards, describe):
         progress.advance(shard.progress)
-        yield intake.add(shard, stored)
+        yield from intake.add(shard, stored)
     progress.finish()
     intake.finish()
     reporter.begin("Writing")

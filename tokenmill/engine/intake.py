@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tokenmill.engine.emptiness import empty_source
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
@@ -41,7 +43,7 @@ class Intake:
         self._file = (-1, -1)
         self._lines_before = 0
 
-    def add(self, shard: Shard, stored: Stored) -> Run:
+    def add(self, shard: Shard, stored: Stored) -> list[Run]:
         if self._file != (shard.source, shard.first_file):
             self._refuse_empty(filter(self._is_all_seen, range(max(0, self._file[0]), shard.source)))
             self._file, self._lines_before = (shard.source, shard.first_file), 0
@@ -68,7 +70,8 @@ class Intake:
         sums.plain += stored.hash_sums[0]
         sums.documents += stored.documents
         sums.size += shard.progress
-        return run
+        parts = [replace(run, extent=part, documents=part.documents, tokens=part.tokens) for part in stored.extents]
+        return parts or [run]
 
     def fingerprint(self, source: int) -> str:
         """Of a source's texts and their order, however it was sharded, named or compressed."""

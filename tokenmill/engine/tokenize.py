@@ -25,6 +25,8 @@ from tokenmill.engine.units import Units, combine_hashes, prepared, unit_kind
 class Stored(Outcome):
     key: str
     counts: Counts
+    extents: tuple[store.Extent, ...] = ()
+    """A shard's size says little of how many documents it has, so later stages take an entry in these parts."""
     last_line: int = 0
     last_rejected_file: int | None = None
     hash_sums: tuple[int, int] = (0, 0)
@@ -97,6 +99,7 @@ class ShardTokenizer:
             encoder.finish()
             self.stored.audited += encoder.audited
             self.stored.routed += encoder.routed
+        self.stored.extents = tuple(self.entry.extents)
         self.stored.counts = {name: int(count) for name, count in self.counts.items() if count}
         self.entry.details, self.entry.attachment = self.stored, msgspec.msgpack.encode(self._rejects)
         return self.stored

@@ -25,7 +25,7 @@ def pile_hashes(job: Job, batch: Batch) -> Piled:
     place = batch.first
     for run in batch.runs:
         opened = OpenRun(job, run)
-        hashes.append(opened.entry.documents.hashes.take(opened.picks, axis=0))
+        hashes.append(opened.stored.hashes.take(opened.picks, axis=0))
         first = place + (_PRECEDENCE[run.stream.split] << _PLACE_BITS)
         ranks.append(np.arange(first, first + run.documents, dtype=np.uint64))
         place += run.documents

@@ -31,8 +31,10 @@ class Run(Struct, frozen=True, kw_only=True):
     stream: Stream
     documents: int
     tokens: int
+    extent: store.Extent | None = None
+    """The part of the entry that it draws on. None is all of it."""
     picks: str | None = None
-    """The store's key for the documents' numbers in the entry. None takes them all, in order."""
+    """The store's key for the documents' numbers in that part. None takes them all, in order."""
 
 
 class Chosen(Outcome):
@@ -54,17 +56,22 @@ class Chosen(Outcome):
 class OpenRun:
     def __init__(self, job: Job, run: Run) -> None:
         self.job, self.run = job, run
-        self.entry = store.Entry(job, run.entry)
+        entry = store.Entry(job, run.entry)
+        self.stored = entry.documents_in(run.extent) if run.extent else entry.documents
         self.picks = store.load_array(job, run.picks, "<u4").astype(np.int64) if run.picks else np.arange(run.documents)
-        """The number in the entry of each of the run's documents."""
+        """The number in `stored` of each of the run's documents."""
 
     @property
     def lengths(self) -> Array:
-        return self.entry.documents.lengths[self.picks]
+        return self.stored.lengths[self.picks]
+
+    def starts(self, which: slice) -> Array:
+        """Where some of the run's documents start among the entry's tokens."""
+        return self.stored.offsets[self.picks[which]] + (self.run.extent.first_token if self.run.extent else 0)
 
     def documents(self, which: Array | slice = slice(None)) -> Documents:
         """The run's documents, or some of them, with their true origins."""
-        documents = self.entry.documents.take(self.picks[which])
+        documents = self.stored.take(self.picks[which])
         for name, base in zip(("source", "file", "line"), self.run.base, strict=True):
             documents.origins[name] += base
         return documents
@@ -76,6 +83,6 @@ class OpenRun:
             self.run,
             stream=stream or self.run.stream,
             documents=len(picks),
-            tokens=int(self.entry.documents.lengths[picks].sum()),
+            tokens=int(self.stored.lengths[picks].sum()),
             picks=store.save_array(self.job, picks.astype("<u4")) if len(picks) else None,
         )

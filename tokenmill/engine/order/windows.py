@@ -116,7 +116,7 @@ class OpenWindow:
             self.documents_before += first
             self.tokens_before += int(lengths[:first].sum())
             parts.append(opened.documents(slice(first, stop)))
-            self._spans.append((run.entry, opened.entry.documents.offsets[opened.picks[first:stop]], parts[-1].lengths))
+            self._spans.append((run.entry, opened.starts(slice(first, stop)), parts[-1].lengths))
         self.documents = Documents.join(parts)
 
     @cached_property

@@ -37,8 +37,7 @@ class Located:
 
     @classmethod
     def of(cls, opened: OpenRun, which: slice = slice(None)) -> "Located":
-        starts = opened.entry.documents.offsets[opened.picks[which]]
-        return cls.within(opened.run.entry, opened.documents(which), starts)
+        return cls.within(opened.run.entry, opened.documents(which), opened.starts(which))
 
     @classmethod
     def in_order(cls, parts: Sequence["Located"], order: Array) -> "Located":
