@@ -67,8 +67,8 @@ class Encoder(Protocol):
     def audited(self) -> int:
         """Texts compared with the reference so far."""
 
-    def encode(self, texts: list[bytes]) -> Encoded:
-        """Encode valid UTF-8."""
+    def encode(self, texts: list[bytes], held_out: Array | None = None) -> Encoded:
+        """Encode valid UTF-8. The texts that `held_out` marks get no dropout."""
 
     def finish(self) -> None:
         """Complete the audit. The shard's ids may be stored only after this."""

@@ -61,7 +61,7 @@ class ShardEncoder:
     def audited(self) -> int:
         return self._audit.count
 
-    def encode(self, texts: list[bytes]) -> Encoded:
+    def encode(self, texts: list[bytes], held_out: Array | None = None) -> Encoded:
         lengths = lengths_of(texts)
         if bad := too_long(texts, lengths, self._reference):
             texts = [b"" if index in bad else text for index, text in enumerate(texts)]
@@ -79,7 +79,8 @@ class ShardEncoder:
             self.routed += routed
         ids, tokenizer = encoded.ids, self._tokenizer
         if tokenizer.dropout:
-            ids = _dropout(self._folder, self._parse).apply(ids, texts, tokenizer.dropout, tokenizer.dropout_seed)
+            dropout = _dropout(self._folder, self._parse)
+            ids = dropout.apply(ids, texts, tokenizer.dropout, tokenizer.dropout_seed, held_out)
         return Encoded(right_to_left(ids) if tokenizer.right_to_left else ids, encoded.has_control, bad)
 
     def finish(self) -> None:

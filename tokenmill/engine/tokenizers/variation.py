@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tokenmill.engine.arrays import Ragged, gather, offsets_of, ranges
+from tokenmill.engine.arrays import Array, Ragged, gather, offsets_of, ranges
 from tokenmill.engine.tokenizers.engines.memo.native import Vocabulary
 from tokenmill.engine.tokenizers.parts import lengths_of, replaced
 from tokenmill.engine.tokenizers.seams import SPACE_MARK
@@ -33,12 +33,14 @@ class Dropout:
         self._opens = np.array([apart and each.startswith(SPACE_MARK.encode()) for each in spellings])
         self._blank = np.array([each.endswith(SPACE_MARK.encode()) for each in spellings])
 
-    def apply(self, ids: Ragged, texts: list[bytes], chance: float, seed: int) -> Ragged:
+    def apply(self, ids: Ragged, texts: list[bytes], chance: float, seed: int, held_out: Array | None) -> Ragged:
         tokens = ids.values
         if not len(tokens):
             return ids
         sizes = self._spellings.lengths[tokens]
-        # Unknown, byte and user-defined pieces have no spelling here. Each stands alone and stays as it is.
+        if held_out is not None:
+            sizes[np.repeat(held_out, ids.lengths)] = 0
+        # Those tokens, and unknown, byte and user-defined pieces, have no spelling here. Each stays as it is.
         fixed = sizes == 0
         first = fixed.copy()
         first[1:] |= fixed[:-1] | (self._opens[tokens[1:]] & ~self._blank[tokens[:-1]])

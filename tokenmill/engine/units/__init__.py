@@ -42,8 +42,13 @@ class UnitKind(Protocol):
     def settings(self, job: Job) -> object:
         """All that changes the units, besides the text and `Tokenizer.identity`."""
 
-    def encode(self, job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[Any]) -> Units:
-        """Encode texts, in which a blank that is not kept is "", or else whole chat records."""
+    def encode(
+        self, job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[Any], held_out: Array | None = None
+    ) -> Units:
+        """Encode texts, in which a blank that is not kept is "", or else whole chat records.
+
+        The records that `held_out` marks get no dropout.
+        """
 
 
 def unit_kind(job: Job) -> UnitKind:

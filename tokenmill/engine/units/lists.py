@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged, group_sums, offsets_of
+from tokenmill.engine.arrays import Array, Ragged, group_sums, offsets_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
 from tokenmill.engine.units import Units, by_record, hash_texts, whole
@@ -12,13 +12,15 @@ from tokenmill.engine.units import Units, by_record, hash_texts, whole
 settings = whole.settings
 
 
-def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
+def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
     if all(type(value) is str for value in values):
-        return whole.encode(job, tokenizer, encoder, values)
+        return whole.encode(job, tokenizer, encoder, values, held_out)
     lists = [getattr(value, "sentences", [value]) for value in values]
     borders = offsets_of(list(map(len, lists)))
     without_eos = replace(job, recipe=job.recipe.model_copy(update={"eos": False}))
-    flat = whole.encode(without_eos, tokenizer, encoder, [sentence for each in lists for sentence in each])
+    sentences = [sentence for each in lists for sentence in each]
+    held_out = None if held_out is None else np.repeat(held_out, np.diff(borders))
+    flat = whole.encode(without_eos, tokenizer, encoder, sentences, held_out)
 
     counts = group_sums(flat.counts, borders)
     last_units = offsets_of(counts)[1:] - 1

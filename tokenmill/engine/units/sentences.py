@@ -26,7 +26,7 @@ def settings(job: Job) -> object:
     return _VERSION, rules, _library_version(rules[1]), recipe.format == "sentences", recipe.sentence_spaces
 
 
-def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
+def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
     texts = list(map(str.encode, values))
     data = np.frombuffer(b"".join(texts), np.uint8)
     lengths = list(map(splitter_of(job), values))
@@ -48,7 +48,7 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) 
         borders, held = offsets_of(list(map(len, texts))), counts > 0
         starts[firsts[:-1][held]], stops[firsts[1:][held] - 1] = borders[:-1][held], borders[1:][held]
 
-    encoded = encoder.encode(_slices(data, starts, stops))
+    encoded = encoder.encode(_slices(data, starts, stops), None if held_out is None else np.repeat(held_out, counts))
     sizes = encoded.ids.lengths
     ids = Ragged.from_lengths(encoded.ids.values, sizes[sizes > 0])
     has_control = group_sums(encoded.has_control, firsts) > 0

@@ -12,9 +12,9 @@ def settings(job: Job) -> object:
     return [(each.prefix, each.suffix, each.eos if job.recipe.eos else None) for each in job.tokenizers]
 
 
-def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str]) -> Units:
+def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
     texts = list(map(str.encode, values))
-    encoded = encoder.encode(texts)
+    encoded = encoder.encode(texts, held_out)
     hashes, size = hash_texts(texts), sum(map(len, texts))
     del texts  # A very long document has no room for these beside two copies of its ids.
     ids, prefix, suffix = encoded.ids, tokenizer.prefix, tokenizer.suffix
