@@ -1,5 +1,6 @@
 """From Arrow's columns to records, for every reader of tables."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -57,29 +58,45 @@ def needed(schema: pa.Schema, settings: Settings) -> list[str]:
 
 
 def small_tables(table: pa.RecordBatch, size: int = BLOCK_SIZE) -> Iterator[pa.RecordBatch]:
-    """Slices of about `size` bytes, however uneven the rows."""
-    if len(table) <= 1 or (table.nbytes <= 2 * size and len(table) <= MOST_ROWS):
+    """Slices that come to about `size` bytes once decoded, however uneven the rows."""
+    if len(table) <= 1 or (len(table) <= MOST_ROWS and decoded_size(table) <= 2 * size):
         yield table
         return
-    halves = [table.slice(0, len(table) // 2), table.slice(len(table) // 2)]
-    # A dictionary's or view's buffers count in full for every slice.
-    if len(table) <= 64 and min(half.nbytes for half in halves) > 0.9 * table.nbytes:
-        yield table
-        return
-    for half in halves:
-        yield from small_tables(half, size)
+    yield from small_tables(table.slice(0, len(table) // 2), size)
+    yield from small_tables(table.slice(len(table) // 2), size)
+
+
+def decoded_size(table: pa.RecordBatch) -> int:
+    return sum(map(_column_size, table.columns))
+
+
+def _column_size(column: pa.Array) -> int:
+    """`nbytes` counts a dictionary, or the buffers behind views, once and in full whichever rows use them."""
+    kind = column.type
+    if not re.search("dictionary<|_view", str(kind)):
+        return column.nbytes
+    if kind in (pa.string_view(), pa.binary_view()):
+        lengths = np.frombuffer(column.buffers()[1] or b"", "<i4")[4 * column.offset :][: 4 * len(column) : 4]
+        return int(lengths.sum(dtype=np.int64)) + 16 * len(column)
+    if pa.types.is_dictionary(kind) and str(kind.value_type) in ("string", "large_string", "binary", "large_binary"):
+        import pyarrow.compute as pc
+
+        return (pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0) + 4 * len(column)
+    if pa.types.is_dictionary(kind):
+        return column.dictionary.nbytes * len(column) // max(1, len(column.dictionary))
+    if pa.types.is_struct(kind):
+        return sum(map(_column_size, column.flatten()))
+    return _column_size(column.flatten()) if hasattr(kind, "value_type") else column.nbytes
 
 
 def parse(tables: Iterator[pa.RecordBatch], settings: Settings) -> Iterator[Batch]:
     passed = 0
     for table in tables:
-        last = passed + len(table)
+        last, size = passed + len(table), decoded_size(table)
         try:
-            batch = Batch(
-                _values(table, settings), np.arange(passed + 1, last + 1), last, min(table.nbytes, BLOCK_SIZE)
-            )
+            batch = Batch(_values(table, settings), np.arange(passed + 1, last + 1), last, min(size, BLOCK_SIZE))
         except BadRecord:
-            batch = Batch.empty(settings.width, last, table.nbytes)
+            batch = Batch.empty(settings.width, last, size)
             for row in range(len(table)):
                 try:
                     batch.add(passed + row + 1, [column[0] for column in _values(table.slice(row, 1), settings)])
@@ -93,7 +110,7 @@ def _values(table: pa.RecordBatch, settings: Settings) -> list[list[Any]]:
     try:
         if settings.fields:
             return [_texts(table, keys) for keys in _paths(table.schema, settings)]
-        if len(table) == 1 and table.nbytes > MAX_RECORD:
+        if len(table) == 1 and decoded_size(table) > MAX_RECORD:
             raise BadRecord(TOO_LARGE)
         kind = pa.struct(table.schema)
         return [[_as_json(record, kind) for record in table.to_pylist(maps_as_pydicts="lossy")]]

@@ -1,24 +1,31 @@
 """Parquet, page by page, so that a huge row group needs no more memory than a small one."""
 
+import io
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable
-from tokenmill.engine.sources.readers.columns import MOST_ROWS, as_unreadable, needed, small_tables
+from tokenmill.engine.sources.readers.columns import MOST_ROWS, as_unreadable, decoded_size, needed, small_tables
+from tokenmill.engine.sources.readers.parquet_pages import CachedFile, ColumnBound, chunk_start
 from tokenmill.engine.sources.settings import Settings
 from tokenmill.engine.sources.streams import BLOCK_SIZE
 
 _ROW_OVERHEAD = 16
+_MAX_ROWS_OF_LISTS = 16
 
 
 class Table:
     def __init__(self, file: BinaryIO, settings: Settings) -> None:
+        self._stream = file = (
+            file if isinstance(file, io.FileIO | io.BufferedIOBase) else cast(BinaryIO, CachedFile(file))
+        )
         with as_unreadable("Parquet"):
             self.file = pq.ParquetFile(file, buffer_size=BLOCK_SIZE, pre_buffer=False, page_checksum_verification=True)
             self.columns = needed(self.file.schema_arrow, settings)
+        self._has_dictionaries = any("dictionary<" in str(self.file.schema_arrow.field(name)) for name in self.columns)
         self.groups: int = self.file.num_row_groups
         self._leaves = [at for at, path in enumerate(self.file.reader.column_paths) if path[0] in self.columns]
 
@@ -39,8 +46,7 @@ class Table:
         fields = [str(schema.field(name)) for name in self.columns]
         for group in range(start, stop):
             for chunk in self.chunks(group):
-                offset = min(filter(None, [chunk.data_page_offset, chunk.dictionary_page_offset]), default=0)
-                yield offset, chunk.total_compressed_size, (fields, chunk.compression, self.rows(group))
+                yield chunk_start(chunk), chunk.total_compressed_size, (fields, chunk.compression, self.rows(group))
 
     def read(self, groups: range) -> Iterator[pa.RecordBatch]:
         passed = 0
@@ -48,13 +54,49 @@ class Table:
             if self.size(group) > 2 * MAX_RECORD * self.rows(group) * len(self._leaves) > 0:
                 raise Unreadable(f"{TOO_LARGE}. Split it, or remove it", passed + 1)
             passed += self.rows(group)
-            rows = max(1, min(BLOCK_SIZE * self.rows(group) // max(1, self.size(group)), 256))
             with as_unreadable("Parquet"):
-                for table in self.file.reader.iter_batches(rows, [group], self._leaves, use_threads=False):
-                    # The sizes in the footer say little of repeated texts, so go by what the last rows came to.
-                    fitting = BLOCK_SIZE * len(table) // max(1, table.nbytes)
-                    self.file.reader.set_batch_size(max(1, min(fitting, 4 * len(table), MOST_ROWS)))
+                # Joining dictionaries could overflow their indices.
+                for table in self._batches(group) if self._has_dictionaries else _joined(self._batches(group)):
                     yield from small_tables(table)
+
+    def _batches(self, group: int) -> Iterator[pa.RecordBatch]:
+        """About a megabyte each, going by the rows before, and never far more, going by the pages ahead."""
+        columns = [self.file.schema.column(leaf) for leaf in self._leaves]
+        # Pages do not say how the values of lists fall into rows.
+        max_rows = _MAX_ROWS_OF_LISTS if any(column.max_repetition_level for column in columns) else MOST_ROWS
+        bounds = [
+            ColumnBound(self._stream, chunk)
+            for column, chunk in zip(columns, self.chunks(group), strict=True)
+            if column.physical_type == "BYTE_ARRAY" and not column.max_repetition_level
+        ]
+
+        def allowed(rows: int) -> int:
+            for bound in bounds:
+                rows = bound.fitting(rows)
+            return max(1, min(rows, max_rows))
+
+        first = min(BLOCK_SIZE * self.rows(group) // max(1, self.size(group)), 256) if max_rows == MOST_ROWS else 1
+        for table in self.file.reader.iter_batches(allowed(max(1, first)), [group], self._leaves, use_threads=False):
+            for bound in bounds:
+                bound.advance(len(table))
+            size = decoded_size(table) if self._has_dictionaries else table.get_total_buffer_size()
+            fitting = BLOCK_SIZE * len(table) // max(1, size)
+            self.file.reader.set_batch_size(allowed(max(1, min(fitting, 4 * len(table), max_rows))))
+            yield table
+
+
+def _joined(tables: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Small batches are joined, since each costs the later steps as much as a hundred short rows."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for table in tables:
+        if held and size + table.get_total_buffer_size() > BLOCK_SIZE // 2:
+            yield pa.concat_batches(held) if len(held) > 1 else held[0]
+            held, size = [], 0
+        held.append(table)
+        size += table.get_total_buffer_size()
+    if held:
+        yield pa.concat_batches(held) if len(held) > 1 else held[0]
 
 
 def tables(file: BinaryIO, settings: Settings, start: int, stop: int | None) -> Iterator[pa.RecordBatch]:
