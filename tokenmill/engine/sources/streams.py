@@ -3,11 +3,11 @@
 import codecs
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.arrays import Array, release_spare_memory
 from tokenmill.engine.sources.compression import SUFFIXES, compression_of, inflate
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable
 
@@ -102,13 +102,23 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
             start, discarding = first + 1, False
         view, end = memoryview(chunk), chunk.rfind(b"\n") + 1
         if end > start:
-            block = b"".join([*pending, view[start:end]])
-            pending, held = [], 0
-            yield block
+            pending.append(view[start:end])
+            held = 0
+            yield _drained(pending)
         pending.append(view[end:])
         held += len(chunk) - end
     if held:
-        yield b"".join([*pending, b"\n"])
+        pending.append(b"\n")
+        yield _drained(pending)
+
+
+def _drained(pieces: list[Any]) -> bytes:
+    """Join the pieces and empty their list, so that a long record is held by its reader alone."""
+    block = b"".join(pieces)
+    pieces.clear()
+    if len(block) > 16 * BLOCK_SIZE:
+        release_spare_memory()
+    return block
 
 
 def whole_records(blocks: Iterable[bytes], last_border: Callable[[bytes], int], remedy: str) -> Iterator[bytes]:
@@ -129,7 +139,7 @@ def whole_records(blocks: Iterable[bytes], last_border: Callable[[bytes], int], 
             if held > MAX_RECORD or block == OVERLONG:
                 raise Unreadable(f"{TOO_LARGE}. {remedy}", lines + 1)
     if held:
-        yield b"".join(pending)
+        yield _drained(pending)
 
 
 def line_ends(block: bytes) -> Array:

@@ -13,6 +13,8 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
 
+_HUGE_TEXT, _KEPT_START = 4 << 20, 200
+
 
 @dataclass
 class Units:
@@ -58,6 +60,14 @@ def unit_kind(job: Job) -> UnitKind:
 def by_record(bad: dict[int, str], firsts: Array) -> dict[int, str]:
     """`Units.bad`, from the problems of sentences and the index of each record's first."""
     return {int(np.searchsorted(firsts, sentence, "right")) - 1: problem for sentence, problem in bad.items()}
+
+
+def take_as_utf8(values: list[str]) -> list[bytes]:
+    """The texts as bytes. A huge one leaves only its start in `values`: one emoji makes a str four times as large."""
+    texts = list(map(str.encode, values))
+    if max(map(len, texts), default=0) > _HUGE_TEXT:
+        values[:] = [value[:_KEPT_START] for value in values]
+    return texts
 
 
 def hash_texts(texts: list[bytes]) -> Array:

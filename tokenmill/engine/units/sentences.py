@@ -12,11 +12,13 @@ from tokenmill.engine.job import Job
 from tokenmill.engine.sentences import spacing
 from tokenmill.engine.sentences.splitting import splitter_of
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers.contract import Encoded
 from tokenmill.engine.tokenizers.loaded import reference_in
-from tokenmill.engine.units import Units, by_record, hash_texts
+from tokenmill.engine.units import Units, by_record, hash_texts, take_as_utf8
 
 _VERSION = 2
 _NOT_UTF8 = 0xFF
+_SENTENCES_PER_CALL = 1 << 17
 _library_version = functools.cache(version)
 
 
@@ -27,12 +29,15 @@ def settings(job: Job) -> object:
 
 
 def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
-    texts = list(map(str.encode, values))
-    data = np.frombuffer(b"".join(texts), np.uint8)
     lengths = list(map(splitter_of(job), values))
-    starts, stops = spacing.trimmed(data, np.fromiter(chain.from_iterable(lengths), np.int64))
-    counts = group_sums(stops > starts, offsets_of(list(map(len, lengths))))
-    starts, stops = starts[stops > starts], stops[stops > starts]
+    texts = take_as_utf8(values)
+    data = np.frombuffer(b"".join(texts), np.uint8)
+    proposed = offsets_of(list(map(len, lengths)))
+    starts, stops = spacing.trimmed(data, np.fromiter(chain.from_iterable(lengths), np.int64, proposed[-1]))
+    del lengths
+    counts = group_sums(filled := stops > starts, proposed)
+    if not filled.all():
+        starts, stops = starts[filled], stops[filled]
     hashes, tallies = hash_texts(texts), {"bytes.text": len(data)}
     if job.recipe.format == "sentences":
         return Units(spacing.as_lines(data, starts, stops), counts, hashes, np.zeros(len(texts), bool), tallies=tallies)
@@ -48,12 +53,32 @@ def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], 
         borders, held = offsets_of(list(map(len, texts))), counts > 0
         starts[firsts[:-1][held]], stops[firsts[1:][held] - 1] = borders[:-1][held], borders[1:][held]
 
-    encoded = encoder.encode(_slices(data, starts, stops), None if held_out is None else np.repeat(held_out, counts))
+    encoded = _encode(encoder, data, starts, stops, None if held_out is None else np.repeat(held_out, counts))
     sizes = encoded.ids.lengths
     ids = Ragged.from_lengths(encoded.ids.values, sizes[sizes > 0])
     has_control = group_sums(encoded.has_control, firsts) > 0
     return Units(
         ids, group_sums(sizes > 0, firsts), hashes, has_control, bad=by_record(encoded.bad, firsts), tallies=tallies
+    )
+
+
+def _encode(encoder: Encoder, data: Array, starts: Array, stops: Array, held_out: Array | None) -> Encoded:
+    """One long document may have millions of sentences, and each takes a hundred bytes while it is encoded."""
+    parts = []
+    for first in range(0, max(1, len(starts)), _SENTENCES_PER_CALL):
+        chosen = slice(first, first + _SENTENCES_PER_CALL)
+        texts = _slices(data, starts[chosen], stops[chosen])
+        parts.append(encoder.encode(texts, None if held_out is None else held_out[chosen]))
+    if len(parts) == 1:
+        return parts[0]
+    return Encoded(
+        Ragged.join([part.ids for part in parts]),
+        np.concatenate([part.has_control for part in parts]),
+        {
+            at * _SENTENCES_PER_CALL + index: problem
+            for at, part in enumerate(parts)
+            for index, problem in part.bad.items()
+        },
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tokenmill.engine.arrays import Array, Ragged, kernel
 from tokenmill.engine.job import Job
 from tokenmill.engine.tokenizers import Encoder, Tokenizer
-from tokenmill.engine.units import Units, hash_texts
+from tokenmill.engine.units import Units, hash_texts, take_as_utf8
 
 
 def settings(job: Job) -> object:
@@ -13,7 +13,7 @@ def settings(job: Job) -> object:
 
 
 def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
-    texts = list(map(str.encode, values))
+    texts = take_as_utf8(values)
     encoded = encoder.encode(texts, held_out)
     hashes, size = hash_texts(texts), sum(map(len, texts))
     del texts  # A very long document has no room for these beside two copies of its ids.

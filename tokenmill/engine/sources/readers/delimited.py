@@ -13,11 +13,12 @@ from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, 
 from tokenmill.engine.sources.readers import Batch
 from tokenmill.engine.sources.readers.fields import choices
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import OVERLONG, count_lines, peek, whole_lines, whole_records
+from tokenmill.engine.sources.streams import BLOCK_SIZE, OVERLONG, count_lines, peek, whole_lines, whole_records
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"
 _NEEDLESS_QUOTES = re.compile(r'"(?<![^\t\n]")[^"\t\r\n]++"(?![^\t\r\n])')
+_LINE = re.compile(r"[^\n]*+\n|[^\n]++")
 _SAY_WHICH = "Pass --quoting none if quote marks are part of the text, or --quoting csv if they enclose cells"
 
 
@@ -42,7 +43,10 @@ def _record(delimiter: str, quoted: bool) -> bytes:
 def _rows(text: str, delimiter: str, settings: Settings) -> Any:
     csv.field_size_limit(2 * MAX_RECORD)
     quoting: Any = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
-    lines, spaced = io.StringIO(text, newline="\n"), len(delimiter) > 1
+    # StringIO is quicker, but holds four bytes for each character.
+    long = len(text) > 4 * BLOCK_SIZE
+    lines = (match[0] for match in _LINE.finditer(text)) if long else io.StringIO(text, newline="\n")
+    spaced = len(delimiter) > 1
     return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=spaced, quoting=quoting, strict=True)
 
 
@@ -112,6 +116,7 @@ def parse(usual: str, blocks: Iterator[bytes], settings: Settings) -> Iterator[B
     for block in blocks:
         batch = _Block(block, layout, settings, passed).parse()
         passed = batch.last_line
+        del block  # It may be one huge record, whose tokens need the room.
         yield batch
 
 

@@ -44,6 +44,7 @@ def parse(blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
     for block in blocks:
         batch = parser.at_once(block, passed) or parser.line_by_line(block, passed)
         passed = batch.last_line
+        del block  # It may be one huge record, whose tokens need the room.
         yield batch
 
 

@@ -62,6 +62,7 @@ def parse(blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
     for block in blocks:
         batch = parse_block(block, passed, settings)
         passed = batch.last_line
+        del block  # It may be one huge record, whose tokens need the room.
         yield batch
 
 

@@ -1,6 +1,7 @@
 """The `tokenizers` library. Its interface changes between releases, so every call to it is in this file."""
 
 import os
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer, models
 from tokenizers.decoders import DecodeStream
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.arrays import Array, Ragged, offsets_of, release_spare_memory
 from tokenmill.engine.collector import collector_paused
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
@@ -20,6 +21,9 @@ Spec = dict[str, Any]
 
 # Renames a barred piece to something that no text holds. Deleting it would move other ids and the lowest score.
 _BARRED = "f3a91c07d5e2486bb0c4e7129ad86f51"
+
+_LONG_TEXT, _WINDOW = 1 << 19, 1 << 16
+_MARGIN_WORDS, _CUTS_TRIED = 512, 8
 
 # Each worker has one core.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -137,8 +141,71 @@ class FastReference:
         return seams_of_spec(self.spec)
 
     def encode(self, texts: list[bytes]) -> Ragged:
-        encodings = self._backend.encode_batch_fast([text.decode() for text in texts], add_special_tokens=False)
+        if max(map(len, texts), default=0) <= _LONG_TEXT or self.seams is None:
+            return self._encode_whole([text.decode() for text in texts])
+        # The library takes up to 500 bytes for each token that it holds, and these texts found no seam to be cut at.
+        release_spare_memory()
+        ids = [np.concatenate(list(self._encode_long(text.decode()))) for text in texts]
+        return Ragged.from_lengths(np.concatenate(ids), list(map(len, ids)))
+
+    def _encode_whole(self, texts: list[str]) -> Ragged:
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         return Ragged.from_lists([encoding.ids for encoding in encodings])
+
+    def _encode_long(self, text: str) -> Iterator[Array]:
+        """The ids, a window at a time. A window that lies inside one word cannot be cut, and joins the next."""
+        start, stop, stride = 0, _WINDOW, _WINDOW
+        while len(text) - stop > _WINDOW:
+            if stop - start <= 2 * _WINDOW or len(self._words(text[stop - _WINDOW : stop])[1]) > _MARGIN_WORDS:
+                if found := self._settled(text[start:stop]):
+                    yield found[0]
+                    start, stride = start + found[1], _WINDOW
+                elif stop - start > 2 * _WINDOW:
+                    stride *= 2  # Keeps the time linear if no cut ever holds.
+            stop += stride
+        yield self._encode_long_word(text[start:])
+
+    def _words(self, text: str) -> tuple[Array, Array, Any]:
+        """The ids, the index of each word's first, and the library's encoding."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        firsts = np.flatnonzero(np.diff(np.array(encoding.word_ids, np.int32), prepend=-1))
+        return np.array(encoding.ids, np.uint32), firsts, encoding
+
+    def _settled(self, window: str) -> tuple[Array, int] | None:
+        """The first ids of a window, which no later text can change, and the number of characters that they cover.
+
+        The model sees one word at a time, and no step of a tokenizer with seams looks more than a few words ahead.
+        So a cut holds if it lies well before the end, and starting afresh there gives the same words and ids.
+        """
+        ids, firsts, encoding = self._words(window)
+        for first in firsts[1:-_MARGIN_WORDS][-_CUTS_TRIED:].tolist():
+            cut = encoding.token_to_chars(first)[0]
+            rest, rest_firsts, _ = self._words(window[cut:])
+            if np.array_equal(rest, ids[first:]) and np.array_equal(rest_firsts + first, firsts[firsts >= first]):
+                return ids[:first], cut
+        return None
+
+    def _encode_long_word(self, text: str) -> Array:
+        """Unigram's ties depend on the whole word before them, so it is searched in one go, by a leaner loop."""
+        if len(text) > _LONG_TEXT and self.unigram and self._backend.pre_tokenizer:
+            normalized = self.normalize(text)
+            added = [token["content"] for token in self.spec["added_tokens"]]
+            if not any(token in text or self.normalize(token) in normalized for token in added):
+                release_spare_memory()
+                words = list(map(str.encode, self.split(normalized)))
+                release_spare_memory()
+                return self.unigram(np.frombuffer(b"".join(words), np.uint8), offsets_of(list(map(len, words))))[0]
+        return self._encode_whole([text]).values
+
+    @cached_property
+    def unigram(self) -> Callable[[Array, Array], tuple[Array, ...]] | None:
+        """A Unigram model as a compiled loop over words that lie end to end."""
+        model = self.spec["model"]
+        if model["type"] != "Unigram" or model["unk_id"] is None or model["byte_fallback"]:
+            return None
+        from tokenmill.engine.tokenizers.engines.memo.native import unigram_loop
+
+        return unigram_loop(scored_pieces(model), model["unk_id"])
 
     def normalize(self, text: str) -> str:
         normalizer = self._backend.normalizer

@@ -100,10 +100,9 @@ def _from_spec(reference: Any) -> Native | None:
         layout in (("Unigram", "WhitespaceSplit", "Metaspace"), ("Unigram", "Metaspace"))
         and (splitters[-1]["replacement"], splitters[-1]["split"]) == (SPACE_MARK, True)
         and splitters[-1]["prepend_scheme"] != "never"
-        and model["unk_id"] is not None
-        and not model["byte_fallback"]
+        and reference.unigram
     ):
-        prefix, encode = SPACE_MARK, _unigram(model)
+        prefix, encode = SPACE_MARK, reference.unigram
     else:
         return None
     contextual = {prefix} | {"Σ" for step in normalizers if step.get("pattern") == {"Regex": BERT_FINAL_SIGMA}}
@@ -133,11 +132,8 @@ def _wordpiece(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, .
     return lambda data, offsets: models.wordpiece(data, offsets, *settings)
 
 
-def _unigram(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, ...]]:
-    from tokenmill.engine.tokenizers.references.fast import scored_pieces
-
-    pieces = scored_pieces(model)
+def unigram_loop(pieces: list[tuple[str, float]], unknown: int) -> Callable[[Array, Array], tuple[Array, ...]]:
     trie = trie_of({piece: token for token, (piece, _) in enumerate(pieces)})
     scores = np.array([score for _, score in pieces], np.float64)
-    settings = (trie, scores, scores.min() - models.UNKNOWN_PENALTY, model["unk_id"], _NO_FALLBACK)
+    settings = (trie, scores, scores.min() - models.UNKNOWN_PENALTY, unknown, _NO_FALLBACK)
     return lambda data, offsets: models.unigram(data, offsets, *settings)
