@@ -7,8 +7,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from tokenmill.engine.emptiness import refusing_gaps
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Job
-from tokenmill.engine.order import dedup, piles, select, shuffle, woven
+from tokenmill.engine.order import dedup, leaks, piles, select, shuffle, woven
 from tokenmill.engine.order.piles import Batch, Pile, Piled, Sorted, Stretch
 from tokenmill.engine.order.runs import Chosen, Run, Stream
 from tokenmill.engine.output.blend import source_groups
@@ -24,6 +25,7 @@ MERGE_HASHES = Step("pack", dedup.merge_hashes, Piled, per_folder=True)
 PILE_PLACES = Step("pack", dedup.pile_places, Piled, per_folder=True)
 MERGE_PLACES = Step("pack", dedup.merge_places, Piled, per_folder=True)
 DROP_COPIES = Step("pack", dedup.drop_copies, Chosen, per_folder=True)
+DROP_LEAKS = Step("pack", leaks.drop_leaks, Chosen, per_folder=True)
 PILE_DOCUMENTS = Step("pack", shuffle.pile_documents, Piled, per_folder=True)
 MERGE_DOCUMENTS = Step("pack", shuffle.merge_documents, Piled, per_folder=True)
 WEAVE_DOCUMENTS = Step("pack", shuffle.weave_documents, Chosen, per_folder=True)
@@ -35,6 +37,8 @@ def arrange(conductor: Conductor, runs: Iterable[Run]) -> Iterable[Run]:
     runs = (run for run in runs if run.documents)
     if recipe.dedup:
         runs = _dedup(conductor, runs)
+    elif recipe.keep_splits:
+        runs = _drop_leaks(conductor, runs)
     if settings := select.settings(recipe):
         runs = _select(conductor, runs, settings)
     runs = refusing_gaps(recipe, runs, conductor.ledger)
@@ -82,6 +86,30 @@ def _dedup(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
     for _, chosen in DROP_COPIES.map(conductor, (batch for batch, _ in hashed), describe):
         conductor.ledger.update(chosen.ledger)
         yield from chosen.runs
+
+
+def _drop_leaks(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
+    runs = list(runs)
+    hashed = PILE_HASHES.map(
+        conductor,
+        piles.batches((run for run in runs if run.stream.split != "train"), lambda run: run.documents, dedup.CAPACITY),
+        lambda batch: Call(f"leaks: hash from held-out document {batch.first}", (batch,), batch),
+    )
+    held_out = tuple(piled.key for _, piled in hashed)
+    emptied = {run.stream.split for run in runs}
+    for _, chosen in DROP_LEAKS.map(
+        conductor,
+        piles.batches(runs, lambda run: run.documents, dedup.CAPACITY),
+        lambda batch: Call(f"leaks: drop from document {batch.first}", (batch, held_out), (batch, held_out)),
+    ):
+        conductor.ledger.update(chosen.ledger)
+        emptied -= {run.stream.split for run in chosen.runs}
+        yield from chosen.runs
+    if emptied:
+        raise TokenmillError(
+            "The train split would be empty: all of its documents are in a validation or test split too. "
+            "Check the sources, or leave out --keep-splits."
+        )
 
 
 def _separate(job: Job, runs: Iterable[Run]) -> Iterator[Run]:

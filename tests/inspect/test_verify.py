@@ -73,11 +73,12 @@ def test_faults_that_checksums_cannot_see(mill, corpus, out, path, change, name,
 def test_a_text_in_two_splits_fails_with_both_places(mill, tmp_path, out, monkeypatch):
     monkeypatch.setattr("tokenmill.engine.inspect.overlap._AT_A_TIME", 16)
     texts = sample_texts(60)
-    write_jsonl(tmp_path / "data" / "train.jsonl", texts[:50] + texts[:5])
+    write_jsonl(tmp_path / "data" / "train.jsonl", ["Only here."])
+    write_jsonl(tmp_path / "data" / "dev.jsonl", texts[:50] + texts[:5])
     write_jsonl(tmp_path / "data" / "test.jsonl", texts[49:])
     mill(tmp_path / "data", keep_splits=True)
     (problem,) = check(out, "splits").problems
-    for words in ("train and test: 1,", "train.jsonl, line 50", "test.jsonl, line 1", "--dedup"):
+    for words in ("validation and test: 1,", "dev.jsonl, line 50", "test.jsonl, line 1", "--dedup"):
         assert words in problem
     mill(tmp_path / "data", keep_splits=True, dedup=True)
     assert verify(out).ok

@@ -20,17 +20,20 @@ _PLACE_BITS = 62
 _PRECEDENCE = {"test": 0, "validation": 1, "train": 2}
 
 
+def hashes_of(job: Job, batch: Batch) -> Array:
+    opened = (OpenRun(job, run) for run in batch.runs)
+    return np.concatenate([run.stored.hashes.take(run.picks, axis=0) for run in opened])
+
+
 def pile_hashes(job: Job, batch: Batch) -> Piled:
-    hashes, ranks = [], []
+    ranks = []
     place = batch.first
     for run in batch.runs:
-        opened = OpenRun(job, run)
-        hashes.append(opened.stored.hashes.take(opened.picks, axis=0))
         first = place + (_PRECEDENCE[run.stream.split] << _PLACE_BITS)
         ranks.append(np.arange(first, first + run.documents, dtype=np.uint64))
         place += run.documents
-    joined = np.concatenate(hashes)
-    return _write_firsts(job, scratch_key("hashes", batch), joined[:, 0], joined[:, 1], np.concatenate(ranks))
+    hashes = hashes_of(job, batch)
+    return _write_firsts(job, scratch_key("hashes", batch), hashes[:, 0], hashes[:, 1], np.concatenate(ranks))
 
 
 def merge_hashes(job: Job, stretch: Stretch) -> Piled:
@@ -51,6 +54,10 @@ def merge_places(job: Job, stretch: Stretch) -> Piled:
 def drop_copies(job: Job, batch: Batch, places: Stretch) -> Chosen:
     stays = np.zeros(batch.documents, bool)
     stays[read_records(job, places)[0] - np.uint64(batch.first)] = True
+    return keep_only(job, batch, stays, "duplicate")
+
+
+def keep_only(job: Job, batch: Batch, stays: Array, reason: str) -> Chosen:
     runs, ledger = [], Ledger()
     for run in batch.runs:
         kept, stays = stays[: run.documents], stays[run.documents :]
@@ -58,8 +65,8 @@ def drop_copies(job: Job, batch: Batch, places: Stretch) -> Chosen:
         ledger.add(
             run.base[0],
             {
-                "documents.dropped.duplicate": run.documents - left.documents,
-                "tokens.dropped.duplicate": run.tokens - left.tokens,
+                f"documents.dropped.{reason}": run.documents - left.documents,
+                f"tokens.dropped.{reason}": run.tokens - left.tokens,
             },
         )
         runs.append(left)

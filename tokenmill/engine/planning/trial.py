@@ -15,7 +15,7 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats.base import FileSet
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.ledger import Ledger, nested
-from tokenmill.engine.order import dedup, fitting, mix, piles, select
+from tokenmill.engine.order import dedup, fitting, leaks, mix, piles, select
 from tokenmill.engine.order import sample as sampling
 from tokenmill.engine.order.runs import Run, Stream
 from tokenmill.engine.order.windows import cut_windows
@@ -58,6 +58,8 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
         # That samples overlap says little about their sources.
         for group in [parts] if exact else [[part] for part in parts]:
             _drop_copies(job, group)
+    elif job.recipe.keep_splits and exact:
+        _drop_leaks(job, parts)
     training: list[list[Run]] = [[] for _ in listings]
     for part in parts:
         training[part.source] += [run for run in part.finish() if run.stream.split == "train"]
@@ -69,15 +71,30 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
 
 
 def _drop_copies(job: Job, parts: list["_Stages"]) -> None:
-    if runs := [run for part in parts for run in part.runs]:
-        batch = piles.Batch(runs, 0, sum(run.documents for run in runs))
+    if (batch := _batch_of(parts)).runs:
         hashes = piles.Stretch((dedup.pile_hashes(job, batch).key,), 0, piles.ALL_KEYS - 1)
         places = piles.Stretch((dedup.pile_places(job, hashes).key,), 0, hashes.high)
-        left = {run.entry: run for run in dedup.drop_copies(job, batch, places).runs}
-        for part in parts:
-            before = sum(run.documents for run in part.runs)
-            part.runs = [left[run.entry] for run in part.runs if run.entry in left]
-            part.trial.dropped["duplicate"] += (before - sum(run.documents for run in part.runs)) * part.scale
+        _narrow(parts, dedup.drop_copies(job, batch, places).runs, "duplicate")
+
+
+def _drop_leaks(job: Job, parts: list["_Stages"]) -> None:
+    if (held_out := _batch_of([part for part in parts if part.split != "train"])).runs:
+        chosen = leaks.drop_leaks(job, _batch_of(parts), (dedup.pile_hashes(job, held_out).key,))
+        _narrow(parts, chosen.runs, leaks.REASON)
+
+
+def _batch_of(parts: list["_Stages"]) -> piles.Batch:
+    runs = [run for part in parts for run in part.runs]
+    return piles.Batch(runs, 0, sum(run.documents for run in runs))
+
+
+def _narrow(parts: list["_Stages"], kept: list[Run], reason: str) -> None:
+    left = {run.entry: run for run in kept}
+    for part in parts:
+        before = sum(run.documents for run in part.runs)
+        part.runs = [left[run.entry] for run in part.runs if run.entry in left]
+        if dropped := before - sum(run.documents for run in part.runs):
+            part.trial.dropped[reason] += dropped * part.scale
 
 
 def _taken(job: Job, sources: list[list[Run]]) -> Iterator[int]:
