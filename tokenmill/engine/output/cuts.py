@@ -62,7 +62,7 @@ def output_key(job: Job) -> str:
         (each.highest_id, each.prefix, each.suffix, each.bos, each.eos, each.pad, each.cls, each.sep)
         for each in job.tokenizers
     ]
-    framing = job.recipe.bos, job.recipe.eos, job.recipe.special_tokens == "parse"
+    framing = job.recipe.bos, job.recipe.eos, job.recipe.eos_token, job.recipe.special_tokens == "parse"
     return key_of(__version__, store.VERSION, settings, tokenizers, framing, job.recipe.columns)
 
 

@@ -46,13 +46,14 @@ def _framed(job: Job, window: OpenWindow, sentences: Array, first: Array, last: 
     """Each sentence with the special tokens around it. `first` and `last` mark those that open and close a text."""
     recipe, tokenizer = job.recipe, job.tokenizer
     real = sentences["opens"].copy()
-    prefix, suffix = tokenizer.prefix, tokenizer.suffix
+    prefix, suffix, add_eos = tokenizer.prefix, tokenizer.suffix, recipe.eos
     if tokenizer.cls in prefix and not (recipe.frame_sentences or recipe.bos):
         # Megatron's data sets for masked models add their own CLS and SEP to the sentences that they draw.
         prefix = suffix = ()
+        add_eos &= tokenizer.eos != tokenizer.sep or recipe.eos_token is not None
     begins, ends = (real, real) if recipe.frame_sentences else (real & first, real & last)
 
-    needs_eos = real & last & recipe.eos
+    needs_eos = real & last & add_eos
     if suffix:
         needs_eos &= suffix[-1] != tokenizer.eos
     elif recipe.special_tokens == "parse":

@@ -89,6 +89,12 @@ class OutputOptions(Options):
     def _check_output_options(self) -> Self:
         recipe = cast("Recipe", self)
         if self.format == "sentences":
+            counts = [name for name in ("min_tokens", "max_tokens", "token_budget") if getattr(recipe, name)]
+            if counts and recipe.tokenizer not in (None, "bytes"):
+                raise ValueError(
+                    f"--format sentences tokenizes nothing, so --{counts[0].replace('_', '-')} would count bytes, not "
+                    f"the tokens of {recipe.tokenizer}. To count bytes, leave out --tokenizer."
+                )
             # It writes text. A recipe file may still name the tokenizer that its other formats need.
             recipe.tokenizer = None
         if self.format in output_rules.STREAMS and self.pack == "concat":
