@@ -35,11 +35,38 @@ class TokenDataset:
         if self._details["name"] == "sentences":
             raise TokenmillError(f"{self.folder} holds text, not ids. Build it with a tokenizer and another --format.")
         self.parts = [part for part in self.manifest["splits"][split]["parts"] if part["counts"].get("rows")]
+        if split == "train":
+            self._refuse_unmixed()
+        self._languages = self._language_symbols()
         self._stamps = [self._stamps_of(part) for part in self.parts]
         self._starts = offsets_of([part["counts"]["rows" if seq_len is None else "tokens"] for part in self.parts])
         self._readers: dict[int, Reader] = {}
         if seq_len is not None:
             self._check_length(seq_len)
+
+    def _refuse_unmixed(self) -> None:
+        recipe = self._recipe
+        weighted = any(recipe["weight"] or [source["weight"] for source in recipe["sources"]])
+        if recipe["separate_sources"] and weighted and len(recipe["sources"]) > 1 and not recipe["token_budget"]:
+            raise TokenmillError(
+                f"{self.folder} leaves its weights to Megatron's trainer, so its rows are not in those shares. "
+                "Build it again without --separate-sources, or with --token-budget."
+            )
+
+    def _language_symbols(self) -> dict[str, int | None]:
+        """Multilingual tars leave it to their reader to say which language a pair is in."""
+        groups = {part["group"] for part in self.parts} - {""}
+        if not (groups and self._details["name"] == "nemo-tar"):
+            return {}
+        from tokenmill.engine.tokenizers.card import Card
+        from tokenmill.engine.tokenizers.references import load_reference
+
+        folder = self.folder / self.manifest["tokenizers"][0]["folder"]
+        card = Card.read(folder)
+        if card.remote_code:  # A loader runs no code that comes with a folder.
+            return {group: card.controls.get(f"<{group}>") for group in groups}
+        reference = load_reference(folder, card, parse=True)
+        return {group: reference.id_of(f"<{group}>") for group in groups}
 
     def _check_length(self, seq_len: int) -> None:
         if seq_len < 1:
@@ -84,8 +111,11 @@ class TokenDataset:
         self._readers[number] = reader
         return reader
 
+    def _part_at(self, position: int) -> int:
+        return int(np.searchsorted(self._starts, position, side="right")) - 1
+
     def _locate(self, position: int) -> tuple[Reader, int]:
-        number = int(np.searchsorted(self._starts, position, side="right")) - 1
+        number = self._part_at(position)
         return self._reader(number), position - int(self._starts[number])
 
     def _stretch(self, start: int, length: int) -> Example:
@@ -109,6 +139,8 @@ class TokenDataset:
             return {"input_ids": ids, "attention_mask": real, "token_type_ids": row.segments}
         if row.segments is not None and self._details.get("paired"):
             source = ids[real & (row.segments == 0)]
+            if (symbol := self._languages.get(self.parts[self._part_at(index)]["group"])) is not None:
+                source = np.insert(source, 0, symbol)
             return {
                 "input_ids": source,
                 "attention_mask": np.ones_like(source),
