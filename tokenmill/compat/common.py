@@ -15,6 +15,7 @@ from tokenmill.engine.files import checksum_range, key_of
 from tokenmill.engine.homes import home_inside
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.sources.picking import format_of
 
 PathLike = str | os.PathLike[str]
@@ -63,8 +64,8 @@ def boolean(text: str) -> bool:
 
 
 def user_cache() -> Path:
-    """For the drop-ins that are given no folder to work in."""
-    if shared := os.environ.get("TOKENMILL_CACHE"):
+    """A local folder for the drop-ins that are given none to work in."""
+    if (shared := os.environ.get("TOKENMILL_CACHE")) and not bucket_url(shared):
         return Path(shared).expanduser().resolve()
     return disk.user_cache()
 

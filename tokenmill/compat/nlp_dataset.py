@@ -56,7 +56,8 @@ class NLPDataset:
             "split_seed": sampler_seed,
             "subsample_seed": sampler_seed,
         }
-        running = {"out": cache, "cache_dir": cache, "wait": True, "workers": usable_workers(num_proc)}
+        store = os.environ.get("TOKENMILL_CACHE") or cache
+        running = {"out": cache, "cache_dir": store, "wait": True, "workers": usable_workers(num_proc)}
         options |= _splits(make_recipe(options | running), subsample_size if _SUBSAMPLED.search(name) else None)
         place = os.path.abspath(name) if os.path.exists(name) else ""  # noqa: PTH100, PTH110 - it may be a URL
         self._recipe = make_recipe(options | running | {"out": cache / "compat" / "rows" / key_of(options, place)})
