@@ -15,11 +15,12 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.ledger import Counts
+from tokenmill.engine.order import select
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.remote import cache as remote_cache
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.tokenizers import open_encoder
-from tokenmill.engine.units import Units, combine_hashes, prepared, unit_kind
+from tokenmill.engine.units import Units, combine_hashes, hash_texts, prepared, unit_kind
 
 
 class Stored(Outcome):
@@ -43,6 +44,8 @@ def settings_key(job: Job) -> str:
         [tokenizer.identity for tokenizer in job.tokenizers],
         [recipe.units, unit_kind(job).settings(job)],
         [recipe.special_tokens == "parse", recipe.keep_blank, recipe.truncate_chars, recipe.paired],
+        # Dropout spares held-out documents, so only with it does the split change any ids.
+        *([recipe.validation, recipe.test, recipe.split_seed] if recipe.has_dropout else []),
     )
 
 
@@ -107,9 +110,10 @@ class ShardTokenizer:
     def add(self, shard: Shard, records: Records) -> None:
         self.stored.last_line = records.last_line
         values = records.columns if self.job.recipe.chat else self._prepared(records.columns)
+        held_out = self._held_out(shard, values) if self.job.recipe.has_dropout else None
         columns = [
-            unit_kind(self.job).encode(self.job, *each)
-            for each in zip(self.job.tokenizers, self.encoders, values, strict=True)
+            unit_kind(self.job).encode(self.job, tokenizer, encoder, column, held_out)
+            for tokenizer, encoder, column in zip(self.job.tokenizers, self.encoders, values, strict=True)
         ]
         bad = {record: problem for column in columns for record, problem in column.bad.items()}
         self._reject(shard, records, bad)
@@ -129,6 +133,13 @@ class ShardTokenizer:
         self.stored.hash_sums = plain % 2**64, weighted % 2**64
         self.stored.documents += len(kept)
         self.stored.tokens += len(tokens)
+
+    def _held_out(self, shard: Shard, values: list[list[str]]) -> Array:
+        """Which records will go to the validation or test split."""
+        if shard.settings.held_out:
+            return np.ones(len(values[0]), bool)
+        hashes = combine_hashes([hash_texts(list(map(str.encode, column))) for column in values])
+        return np.logical_or(*select.held_out(self.job.recipe, hashes).values())
 
     def _prepared(self, columns: list[list[Any]]) -> list[list[str]]:
         if limit := self.job.recipe.truncate_chars:

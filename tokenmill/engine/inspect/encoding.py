@@ -131,7 +131,8 @@ def _compare_file(
 ) -> None:
     name = listing.files[file].name
     records = records_at(job, source, listing, file, sorted({int(each.record["origin"]["line"]) for each in written}))
-    columns = _encode(job, records.columns) if len(records.lines) else []
+    columns = _encode(job, records.columns, held_out=False) if len(records.lines) else []
+    exact = _encode(job, records.columns, held_out=True) if columns and job.recipe.has_dropout else columns
     hashes = combine_hashes([column.hashes for column in columns]) if columns else np.empty((0, 2))
     for each in written:
         line = each.record["origin"]["line"]
@@ -139,21 +140,23 @@ def _compare_file(
         found = np.flatnonzero((records.lines == line) & (hashes == each.record["hash"]).all(axis=1))
         if not len(found):
             comparison.skipped[f"{name} has changed"] += 1
-        elif _matches(job, each, *_document(columns, found[0])):
+        elif _matches(job, each, *_document(columns if each.part.split == "train" else exact, found[0])):
             comparison.matched += 1
         else:
+            row = f"{each.part.name}: row {each.part.first_row + each.row} of {each.part.split}"
             comparison.problems.append(
-                f"{each.part.name}: row {each.part.first_row + each.row} of {each.part.split} is not what the "
-                f"reference makes of {name}, line {line}."
+                f"{row} has BPE dropout, which is for training data only. Build again."
+                if _matches(job, each, *_document(columns, found[0]))
+                else f"{row} is not what the reference makes of {name}, line {line}."
             )
 
 
-def _encode(job: Job, columns: list[list[Any]]) -> list[Units]:
+def _encode(job: Job, columns: list[list[Any]], *, held_out: bool) -> list[Units]:
     recipe = job.recipe
     encoded = []
     for tokenizer, values in zip(job.tokenizers, columns if recipe.chat else prepared(recipe, columns), strict=True):
         encoder = open_encoder(job, tokenizer, seed="", share=0, parse=recipe.parses_controls)
-        encoded.append(unit_kind(job).encode(job, tokenizer, encoder, values))
+        encoded.append(unit_kind(job).encode(job, tokenizer, encoder, values, np.full(len(values), held_out)))
     return encoded
 
 

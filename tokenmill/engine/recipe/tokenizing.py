@@ -24,7 +24,8 @@ class TokenizerOptions(Options):
     add_special_tokens: bool = True
     """Keep the ids that the tokenizer itself puts around a text, such as BOS, or CLS and SEP."""
     bos: bool | None = None
-    """Begin every document with BOS, or CLS, even if the tokenizer does not. On by default for `--pack batches`."""
+    """Begin every document with BOS, or CLS, even if the tokenizer does not. On by default for `--pack batches`,
+    and if the tokenizer's config says `add_bos_token`."""
     eos: bool = True
     """End every document in exactly one EOS, or SEP."""
     eos_token: str | None = None
@@ -41,7 +42,8 @@ class TokenizerOptions(Options):
     target_sentencepiece_legacy: bool | None = None
     """The same for the target side. By default, as the source side."""
     bpe_dropout: float = Field(0, ge=0, le=1)
-    """The chance of skipping each merge of a SentencePiece BPE model. For pairs, on the source side."""
+    """The chance of skipping each merge of a SentencePiece BPE model, in training data. For pairs, on the source
+    side."""
     target_bpe_dropout: float = Field(0, ge=0, le=1)
     """The same for the target side."""
     dropout_seed: int = Field(0, ge=0, lt=1 << 63)
@@ -50,6 +52,10 @@ class TokenizerOptions(Options):
     """Reverse each text's ids; BOS and EOS stay in place. For pairs, on the source side."""
     target_right_to_left: bool = False
     """The same for the target side."""
+
+    @property
+    def has_dropout(self) -> bool:
+        return bool(self.bpe_dropout or self.target_bpe_dropout)
 
     @model_validator(mode="after")
     def _check_tokenizer_options(self) -> Self:

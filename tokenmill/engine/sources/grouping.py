@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from msgspec import structs
+
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources import memo
@@ -20,6 +22,8 @@ def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
 
     def identify(files: list[InputFile]) -> tuple[str, Settings]:
         settings = settings_for(frozenset(file.sides[0].format for file in files))
+        if job.recipe.has_dropout and files[0].split not in (None, "train"):
+            settings = structs.replace(settings, held_out=True)
         return key_of([(file.name, file.stamp, file.sides[0].format) for file in files], settings), settings
 
     def was_alone(file: InputFile) -> bool:

@@ -27,6 +27,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     subsample: float | None = None
     seed: int = 0
     stops_at_limit: bool = False
+    held_out: bool = False
+    """The files are a source's own validation or test split. Set only with dropout, which must spare them."""
 
     @property
     def width(self) -> int:
