@@ -2,6 +2,7 @@
 
 import time
 
+from tokenmill.engine.chat.dates import keep_date
 from tokenmill.engine.resolving import tokenizer_paths, with_tokenizers
 from tokenmill.engine.warmup import Resolved, resolve_tokenizers
 from tokenmill.tasks.conductor import Conductor
@@ -14,3 +15,5 @@ def resolve(conductor: Conductor) -> None:
     tokenizers = RESOLVE.run(conductor, Call("tokenizer", (time.time() - conductor.seconds,))).tokenizers
     conductor.job = with_tokenizers(conductor.job, tokenizers, conductor.notes)
     conductor.session.previous.refuse_foreign(tokenizer_paths(conductor.job))
+    if day := conductor.job.recipe.chat_date:
+        keep_date(conductor.job.folders, day)

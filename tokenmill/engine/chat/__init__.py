@@ -1,7 +1,6 @@
 """Conversations: read a record, render it, find its replies, and find their tokens."""
 
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 from tokenmill.engine.errors import TokenmillError
@@ -12,12 +11,13 @@ _LARGEST_TEMPLATE = 1 << 20
 
 def with_template(job: Job) -> Job:
     """Fix what a job's conversations are rendered with for the whole build, or refuse it before any work."""
+    from tokenmill.engine.chat.dates import date_of
     from tokenmill.engine.chat.dialect import dialect_of
 
     if job.recipe.chat_template:
         job = replace(job, chat_template=_read_template(Path(job.recipe.chat_template).expanduser()))
     if dialect_of(job).prints_date and job.recipe.chat_date is None:
-        job = replace(job, recipe=job.recipe.model_copy(update={"chat_date": date.today()}))
+        job = replace(job, recipe=job.recipe.model_copy(update={"chat_date": date_of(job.folders)}))
     return job
 
 

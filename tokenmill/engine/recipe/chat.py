@@ -21,7 +21,7 @@ class ChatOptions(Options):
     train_on: Literal["assistant", "last", "all"] = "assistant"
     """What the model learns from: every reply, the last reply, or every token."""
     chat_date: date | None = None
-    """The day, such as 2025-01-31, for a template that prints today's. Fix it to get the same data on any day."""
+    """The day, such as 2025-01-31, for a template that prints today's. By default, that of the folder's first build."""
 
     @model_validator(mode="after")
     def _check_chat_options(self) -> Self:
