@@ -39,7 +39,7 @@ SENTENCEPIECE = {
         "user_defined_symbols": ["<x>"],
     },
 }
-STYLES = ("llama3", "qwen", "tekken", "mistral", "llama2", "gemma")
+STYLES = ("llama3", "qwen", "tekken", "deepseek", "mistral", "llama2", "gemma")
 
 _FRAGMENTS = [
     *" \n\r\t\v\f'.-_<>/[]#019aZ",
@@ -47,6 +47,7 @@ _FRAGMENTS = [
     *("-------", "...", "=====", "000", "\x00", "\x1c", "\x7f", "\x85", "\xa0", "\xad", "\u2028", "\u3000", "\ufeff"),
     *("\u088f", "\u061d", "\u0378", "\u0600", "\ue000", "\ufffd", "\U0010ffff", "\u200b", "\u200d", "▁", "ﬁ", "½", "™"),
     *("é", "e\u0301", "\u0301", "\u0340", "\u0323", "´", "İ", "ß", "ΟΔΟΣ", "мир", "中文", "。", "，", "Ａ", "ｶﾞ"),
+    *("かな", "カ・ナ", "\u3099"),
     *("한글", "\u1112\u1161", "ㅏ", "हिन्दी", "\u093c", "বাংলা", "น้ำ", "\u0e38", "مَرحبا", "😀", "👍🏽", "❤️", "<x>"),
 ]
 
@@ -127,11 +128,18 @@ def styled_tokenizer(style):
         "qwen": words + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*",
         "tekken": cased + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*",
     }
+    patterns = {name: [pattern + r"|\s*[\r\n]+|\s+(?!\S)|\s+"] for name, pattern in patterns.items()}
+    patterns["deepseek"] = [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ]
     specials, alphabet = ["<unk>", "<s>", "</s>"], []
     if style in patterns:
-        tokenizer = Tokenizer(models.BPE(ignore_merges=style != "qwen"))
-        split = pre_tokenizers.Split(Regex(patterns[style] + r"|\s*[\r\n]+|\s+(?!\S)|\s+"), "isolated")
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+        tokenizer = Tokenizer(models.BPE(ignore_merges=style not in ("qwen", "deepseek")))
+        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns[style]]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(False, use_regex=False)])
         tokenizer.normalizer = normalizers.NFC() if style == "qwen" else None
         tokenizer.decoder, alphabet = decoders.ByteLevel(), pre_tokenizers.ByteLevel.alphabet()
     else:

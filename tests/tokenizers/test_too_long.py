@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import GPT2, read_json, write_jsonl
-from tests.tokenizers.kit import encoder_for, sentencepiece_model
+from tests.tokenizers.kit import encode, encoder_for, sentencepiece_model, styled_tokenizer
 from tokenmill import TokenmillError
 
 SOLID = "a" * 6_000_000
@@ -34,3 +34,10 @@ def test_it_is_named_or_skipped(mill, tmp_path, texts, options):
 def test_without_seams_the_limit_is_on_the_whole_text():
     encoded = encoder_for(sentencepiece_model("default-unigram")).encode([b"A word. " * 1_200_000, b"A word."])
     assert list(encoded.bad) == [0] and "limit is 8 MB" in encoded.bad[0] and len(encoded.ids[1])
+
+
+def test_a_split_in_three_steps_has_seams():
+    path, line = styled_tokenizer("deepseek"), "It costs 12345 yen.\n中文很好，かなも"
+    first, second = encode(path, [line, line * 2], engine="reference")
+    encoded = encoder_for(path).encode([line.encode() * 130_000])
+    assert not encoded.bad and len(encoded.ids[0]) == len(first) + (len(second) - len(first)) * 129_999

@@ -38,7 +38,13 @@ _WORD_PATTERNS = {
             for end in ("", _CONTRACTIONS + "?")
         ),
     ]
+} | {
+    # DeepSeek-V3's last step.
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
 }
+# Its first two set apart digits, and Chinese and Japanese letters. No seam lies inside such a run.
+_RUN_PATTERNS = {r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"}
 
 # No reference takes a longer part, so there is no use in looking further.
 _FARTHEST = 8 << 20
@@ -198,10 +204,16 @@ def _treats_words_alike(step: dict[str, Any]) -> bool:
     return step["type"] in ("Punctuation", "Digits", *_BLANK_SPLITTERS)
 
 
+def _isolates_runs(step: dict[str, Any]) -> bool:
+    if step["type"] != "Split":
+        return step["type"] == "Digits"
+    return step["pattern"].get("Regex") in _RUN_PATTERNS and step["behavior"] == "Isolated"
+
+
 def _splits_by_pattern(splitters: list[dict[str, Any]]) -> bool:
     if not splitters or splitters[-1]["type"] != "ByteLevel":
         return False
-    patterns = [step for step in splitters[:-1] if step["type"] != "Digits"]
+    patterns = [step for step in splitters[:-1] if not _isolates_runs(step)]
     return bool(patterns or splitters[-1]["use_regex"]) and all(
         step["type"] == "Split"
         and step["pattern"].get("Regex") in _WORD_PATTERNS
