@@ -11,10 +11,9 @@ import httpx
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.runtime import flow_run
 
-from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
-from tokenmill.engine.output import blend
 from tokenmill.engine.output.manifest import FORMAT_VERSION, Manifest
+from tokenmill.engine.report import trainer
 from tokenmill.engine.sources import Listing
 from tokenmill.runtime.summary import summary_lines
 from tokenmill.tasks.conductor import Conductor
@@ -66,10 +65,6 @@ def describe_progress(conductor: Conductor, listings: list[Listing]) -> dict[str
 
 def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> dict[str, Any]:
     job, seconds = conductor.job, conductor.seconds
-    paths = {
-        split: [(job.folders.home / path).resolve() for part in described["parts"] for path in part["files"]]
-        for split, described in manifest["splits"].items()
-    }
     return describe_progress(conductor, intake.listings) | {
         "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
         "guards": {"audited": intake.audited, "routed": intake.routed},
@@ -78,7 +73,8 @@ def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> di
             "documents_per_second": round(manifest["documents"]["read"] / seconds),
             "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
         },
-        "usage": job.folders.shown(blend.usage(job) or format_of(job).usage(paths)),
+        "eos": trainer.describe_eos(job),
+        "usage": trainer.usage(job, manifest),
     }
 
 

@@ -28,6 +28,8 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     facts["dropped"] = describe_drops(manifest) or "nothing"
     if documents["dropped"].get("bad_record"):
         facts["dropped"] += f"; see {folders.shown(folders.home / REJECTS)}"
+    if run["eos"]:
+        facts["EOS"] = run["eos"]
     if padding := padding_rate(manifest):
         facts["padding"] = f"{padding:.2%}"
     if trained := tokens.get("trained"):
@@ -49,5 +51,5 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),
         *(f"Note: {note}" for note in _first(run["notes"])),
         "For the trainer:",
-        f"  {run['usage']}",
+        *(f"  {line}" for line in run["usage"].splitlines()),
     ]

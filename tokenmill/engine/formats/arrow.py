@@ -21,6 +21,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 class Arrow(Table):
     suffix = ".arrow"
+    buckets = ("s3", "gs")
 
     def estimated_size(self, tokens: int) -> int:
         if self.recipe.paired:
@@ -65,7 +66,7 @@ class Arrow(Table):
             }
         return {path: json.dumps(content, indent=2).encode() + b"\n" for path, content in described.items()}
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
         return f"datasets.load_from_disk({str(self.job.folders.out)!r})"
 
 

@@ -61,6 +61,8 @@ class Format(ABC):
     """Whether all of a stream's files must weigh exactly the same."""
     file_size: ClassVar[float] = 1e9
     """What files aim for when the recipe does not say how many."""
+    buckets: ClassVar[tuple[str, ...]] = ()
+    """The URL schemes that its trainer reads."""
 
     def __init__(self, job: Job) -> None:
         """Raises TokenmillError if the format cannot hold the job's ids or languages, or the packing lacks an id."""
@@ -84,8 +86,8 @@ class Format(ABC):
         """The set's files, given all of its parts' counts. Paths must not depend on the counts."""
 
     @abstractmethod
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        """The line to paste into the trainer, given each split's files."""
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        """What to paste into the trainer, given each split's files and a hash of all the data."""
 
     @abstractmethod
     def estimated_size(self, tokens: int) -> int:

@@ -18,6 +18,7 @@ from tokenmill.engine.tokenizers.card import Card
 
 class Datatrove(Bare):
     suffix = ".ds"
+    buckets = ("s3",)
     pattern = "{name}_{i:05d}"
 
     def __init__(self, job: Job) -> None:
@@ -41,14 +42,22 @@ class Datatrove(Bare):
             for files, count in tokens.items()
         }
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        line = f"dataset_folder: {next(iter(paths.values()))[0].parent}"
-        if _loads_by_name(self.job.tokenizer):
-            return line
-        return (
-            f"{line}  # Nanotron cannot load {self.job.tokenizer.name}, which the .metadata files name. "
-            "For Nanotron, build with a Hub id or a transformers folder as --tokenizer."
-        )
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        if self.recipe.flat and len(paths) > 1:
+            return "# Nanotron trains on every .ds file in a folder, held-out ones too. For it, build without --flat."
+        tokenizer, lines = self.job.tokenizer, [f"dataset_folder: {next(iter(paths.values()))[0].parent}"]
+        if self.job.folders.remote_out:  # Nanotron looks for the .metadata files on local disks only.
+            lines += [
+                f"tokenizer_name: {Path(tokenizer.name).expanduser()}",
+                f"token_size_in_bytes: {self.dtype.itemsize}",
+                f"vocab_size: {tokenizer.vocab_size}",
+            ]
+        if not _loads_by_name(tokenizer):
+            lines.append(
+                f"# Nanotron cannot load {tokenizer.name}, which the .metadata files name. "
+                "For Nanotron, build with a Hub id or a transformers folder as --tokenizer."
+            )
+        return "\n".join(lines)
 
 
 def _loads_by_name(tokenizer: Tokenizer) -> bool:

@@ -2,7 +2,7 @@
 
 import shlex
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _DATA_FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", 
 
 class Megatron(Format):
     suffix = ".bin"
+    buckets = ("s3",)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -71,18 +72,42 @@ class Megatron(Format):
             ]
         return layout
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        words = []
-        for split, files in paths.items():
-            words.append(_DATA_FLAGS[split] if len(paths) > 1 else "--data-path")
-            words += [str(path.with_suffix("")) for path in files if path.suffix == ".bin"]
-        return shlex.join(words)
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        """A line for each field: given several, Megatron would mix them as separate documents."""
+        lines, step = [], 2 * len(self.fields)
+        for column, field in enumerate(self.fields):
+            prefixes = {
+                split: [str(path.with_suffix("")) for path in files[2 * column :: step]]
+                for split, files in paths.items()
+            }
+            line = shlex.join(data_arguments(self.job, prefixes, fingerprint))
+            lines.append(f"{line}  # {field}" if len(self.fields) > 1 else line)
+        return "\n".join(lines)
 
     def derived_from(self, path: Path) -> Path | None:
         return path.with_suffix("") / "cache"
 
     def details(self) -> dict[str, Any]:
         return super().details() | {"dtype": self.dtype.name}
+
+
+def data_arguments(job: Job, blends: Mapping[str, list[str]], fingerprint: str) -> list[str]:
+    """Megatron-LM's arguments for each split's prefixes, which may have weights between them."""
+    if list(blends) == ["train"]:
+        # Without --split, Megatron holds out 3.1% of its own accord.
+        words = ["--data-path", *blends["train"], "--split", "100,0,0"]
+    else:
+        words = [word for split, blend in blends.items() for word in (_DATA_FLAGS[split], *blend)]
+    if job.folders.remote_out.startswith("s3://"):
+        # Megatron keys both caches by path alone, so other data needs another folder.
+        cache = f"megatron-cache/{fingerprint[:12]}"
+        words += ["--no-mmap-bin-files", "--object-storage-cache-path", cache, "--data-cache-path", cache]
+    return words + evaluation_arguments(blends)
+
+
+def evaluation_arguments(splits: Container[str]) -> list[str]:
+    """Some versions evaluate even without validation data, and then crash in mid-training."""
+    return [] if "validation" in splits else ["--eval-iters", "0"]
 
 
 def _tokens_section(column: int) -> str:

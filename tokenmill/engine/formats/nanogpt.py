@@ -36,17 +36,34 @@ class NanoGpt(Bare):
         return {self.path(files): [Section(BULK)]}
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
-        size = self.job.highest_id + 1
-        # Without the file nanoGPT assumes GPT-2. With it, its sampler expects a table of characters.
-        if size == _GPT2_VOCABULARY:
-            return {}
-        return {f"{self.folder(Stream('train'))}meta.pkl": pickle.dumps({"vocab_size": size}, protocol=4)}
+        meta = self._meta_path
+        return {meta: pickle.dumps({"vocab_size": self.job.highest_id + 1}, protocol=4)} if meta else {}
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        if self.recipe.flat:
-            return shlex.quote(f"--dataset={self.job.folders.out}")
-        folders = " ".join(f"{shlex.quote(str(files[0].parent))}/*" for files in paths.values())
-        return f"mkdir data/corpus && ln -s {folders} data/corpus && python train.py --dataset=corpus"
+    @property
+    def _meta_path(self) -> str | None:
+        """Without the file nanoGPT assumes GPT-2."""
+        return None if self.job.highest_id + 1 == _GPT2_VOCABULARY else f"{self.folder(Stream('train'))}meta.pkl"
+
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        """nanoGPT reads just train.bin, val.bin and meta.pkl, from one folder."""
+        out, meta = self.job.folders.out, self._meta_path
+        wanted = {f"{_SPLIT_NAMES[split]}.bin": files for split, files in paths.items() if split != "test"}
+        wanted |= {"meta.pkl": [out / meta]} if meta else {}
+        if all(files == [out / name] for name, files in wanted.items()):
+            lines = [shlex.join(["python", "train.py", f"--dataset={out}"])]
+        else:
+            steps = [
+                ("ln -s {} {}" if len(files) == 1 else "cat {} > {}").format(
+                    shlex.join(map(str, files)), f"data/corpus/{name}"
+                )
+                for name, files in wanted.items()
+            ]
+            lines = [" && ".join(["mkdir data/corpus", *steps, "python train.py --dataset=corpus"])]
+        if "validation" not in paths:
+            lines.append("# train.py also needs a val.bin. Build with --validation.")
+        if meta:
+            lines.append("# sample.py knows only GPT-2 and characters. Give it this tokenizer's encode and decode.")
+        return "\n".join(lines)
 
 
 class NanoGptReader(BareReader):

@@ -114,10 +114,16 @@ class NemoTar(Format):
             described[folder + self._metadata_name] = json.dumps(metadata, indent=2).encode() + b"\n"
         return described
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        files = list(dict.fromkeys(str(path.with_name(self._metadata_name)) for path in next(iter(paths.values()))))
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        folders = list(dict.fromkeys(path.parent for path in next(iter(paths.values()))))
+        files = [str(folder / self._metadata_name) for folder in folders]
         metadata = files[0] if len(files) == 1 else f"[{','.join(files)}]"
-        return shlex.join(["model.train_ds.use_tarred_dataset=true", f"model.train_ds.metadata_file={metadata}"])
+        line = shlex.join(["model.train_ds.use_tarred_dataset=true", f"model.train_ds.metadata_file={metadata}"])
+        if not any(source.language for source in self.recipe.sources):
+            return line
+        # Only then does NeMo put a language's id before each row. It pairs languages and files by position.
+        languages = f"[{','.join(folder.name for folder in folders)}]"
+        return f"{line} model.multilingual=true\n# Set model.src_language or model.tgt_language to {languages}."
 
 
 def _missing_language_symbols(job: Job) -> list[str]:

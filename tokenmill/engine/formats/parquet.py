@@ -14,6 +14,7 @@ from tokenmill.engine.packing.rows import Rows
 
 class Parquet(Table):
     suffix = ".parquet"
+    buckets = ("s3", "gs")
     # A footer holds the offsets of all row groups, so one task writes a file. Small files keep every core busy.
     joinable = False
     file_size = 128e6
@@ -30,7 +31,7 @@ class Parquet(Table):
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         return {self.path(files): [Section(BULK)]}
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
         folders = {split: files[0].parent for split, files in paths.items()}
         if len(set(folders.values())) == len(folders):
             named: object = {split: f"{folder}/*{self.suffix}" for split, folder in folders.items()}

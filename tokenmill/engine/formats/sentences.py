@@ -1,5 +1,6 @@
 """Text with one sentence a line, and a blank line after each document."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -40,8 +41,10 @@ class Sentences(Format):
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         return {self.path(files): [Section(BULK)]}
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
-        return str(next(iter(paths.values()))[0].parent)
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+        files = next(iter(paths.values()))
+        shares_folder = self.recipe.flat and len(paths) > 1
+        return shlex.join(map(str, files if shares_folder else [files[0].parent]))
 
 
 class SentencesReader(Reader):

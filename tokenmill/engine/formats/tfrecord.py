@@ -40,7 +40,7 @@ class TfRecord(Format):
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         return {self.path(files): [Section(BULK)]}
 
-    def usage(self, paths: Mapping[str, list[Path]]) -> str:
+    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
         return f"tokenmill.loaders.tf_dataset({str(self.job.folders.home)!r}, batch_size=32)"
 
 

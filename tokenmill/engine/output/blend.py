@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 import msgspec
 
+from tokenmill.engine.formats.megatron import data_arguments, evaluation_arguments
 from tokenmill.engine.job import Job
 from tokenmill.engine.order.mix import shares
 from tokenmill.engine.output.merge import SetRecord
@@ -28,32 +30,58 @@ def source_groups(recipe: Recipe) -> list[str]:
     return groups
 
 
+class _Prefix(NamedTuple):
+    split: str
+    group: str
+    tokens: int
+    path: str
+    """Of its .bin, from the output's home."""
+
+
 def blend_files(job: Job, sets: Sequence[SetRecord]) -> dict[str, bytes]:
     if not job.recipe.separate_sources:
         return {}
-    blend = {}
-    for split, name in _MEGATRON_SPLITS.items():
-        members = [each for each in sets if each.files.stream.split == split]
-        paths = (os.path.normpath(job.folders.home / each.records[0].path) for each in members)
-        prefixes = [job.folders.shown(path).removesuffix(".bin") for path in paths]
+    prefixes = [
+        _Prefix(one.files.stream.split, one.files.stream.group, one.counts.get("tokens", 0), one.records[0].path)
+        for one in sets
+    ]
+    blends = _blends(job, prefixes)
+    named = {
+        name: list(map(job.folders.shown, blends.get(split, []))) or None for split, name in _MEGATRON_SPLITS.items()
+    }
+    return {BLEND: msgspec.json.format(msgspec.json.encode(named)) + b"\n"}
+
+
+def _blends(job: Job, prefixes: Sequence[_Prefix]) -> dict[str, list[str]]:
+    blends = {}
+    for split in dict.fromkeys(prefix.split for prefix in prefixes):
+        members = [prefix for prefix in prefixes if prefix.split == split]
+        words = [os.path.normpath(job.folders.home / prefix.path).removesuffix(".bin") for prefix in members]
         # Without weights Megatron takes each file once, as held-out data should be.
         if split == "train" and job.recipe.weights:
-            pairs = zip(_weights(job.recipe, members), prefixes, strict=True)
-            prefixes = [word for weight, prefix in pairs for word in (f"{weight:.9g}", prefix)]
-        blend[name] = prefixes or None
-    return {BLEND: msgspec.json.format(msgspec.json.encode(blend)) + b"\n"}
+            pairs = zip(_weights(job.recipe, members), words, strict=True)
+            words = [word for weight, path in pairs for word in (f"{weight:.9g}", path)]
+        blends[split] = words
+    return blends
 
 
-def _weights(recipe: Recipe, sets: Sequence[SetRecord]) -> list[float]:
+def _weights(recipe: Recipe, prefixes: Sequence[_Prefix]) -> list[float]:
     """Each source's share, divided among its files by their tokens."""
     wanted = dict(zip(source_groups(recipe), shares(recipe.weights), strict=True))
     totals = Counter[str]()
-    for each in sets:
-        totals[each.files.stream.group] += each.counts["tokens"]
-    return [wanted[each.files.stream.group] * each.counts["tokens"] / totals[each.files.stream.group] for each in sets]
+    for prefix in prefixes:
+        totals[prefix.group] += prefix.tokens
+    return [wanted[prefix.group] * prefix.tokens / totals[prefix.group] for prefix in prefixes]
 
 
-def usage(job: Job) -> str | None:
-    if not job.recipe.separate_sources:
-        return None
-    return shlex.join(["--per-split-data-args-path", job.folders.shown(job.folders.home / BLEND)])
+def usage(job: Job, splits: Mapping[str, Any], fingerprint: str) -> str:
+    """Megatron's arguments, given the manifest's splits."""
+    if not job.folders.remote_out:
+        return shlex.join(["--per-split-data-args-path", str(job.folders.home / BLEND), *evaluation_arguments(splits)])
+    # Megatron cannot open the file in a bucket, so the line holds what the file does.
+    prefixes = [
+        _Prefix(split, part["group"], part["counts"].get("tokens", 0), part["files"][0])
+        for split, described in splits.items()
+        for part in described["parts"]
+    ]
+    return shlex.join(data_arguments(job, _blends(job, prefixes), fingerprint))

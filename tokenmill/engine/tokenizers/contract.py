@@ -29,6 +29,8 @@ class Tokenizer(Struct, kw_only=True):
     bos: int | None
     eos: int | None
     """What ends a document: --eos-token, or else the tokenizer's EOS, or else its SEP."""
+    eos_name: str = ""
+    """How that is spelled, if it has a spelling."""
     pad: int | None
     """--pad-token, or else the tokenizer's, or else `eos`."""
     unk: int | None

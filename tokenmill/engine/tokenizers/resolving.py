@@ -23,6 +23,9 @@ _LIBRARIES = {
     "bytes": [],
 }
 _LIKELY_EOS = re.compile(r"eos|end|</s>|sep", re.IGNORECASE)
+# The EOS of instruction-tuned models, and that of their base models.
+_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eot|>", "<|return|>", "<|end|>", "<end_of_turn>")
+_TEXT_ENDS = ("<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>")
 
 
 class _Side(NamedTuple):
@@ -85,6 +88,7 @@ def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
         )
     prefix, suffix = (card.prefix, card.suffix) if recipe.add_special_tokens else ((), ())
     bos = roles.get("bos", roles.get("cls"))
+    notes = list(card.notes)
     if not prefix and recipe.bos:
         if bos is None:
             raise TokenmillError(
@@ -97,9 +101,16 @@ def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
         raise TokenmillError(f"--sentencepiece-legacy needs a SentencePiece .model, and {name} is not one.")
     if side.dropout and not getattr(load_reference(folder, card, parse=False), "is_bpe", False):
         raise TokenmillError(f"BPE dropout needs a SentencePiece BPE .model, and {name} is not one. Set it to 0.")
-    engine, notes = REFERENCE, list[str]()
+    eos_name = recipe.eos_token or next((control for control, token in card.controls.items() if token == eos), "")
+    if recipe.eos and not recipe.chat and not recipe.eos_token and eos_name in _TURN_ENDS:
+        notes += [
+            f"Documents end with {eos_name}, which closes a chat turn. For pretraining, pass --eos-token '{control}'."
+            for control in _TEXT_ENDS
+            if control in card.controls
+        ][:1]
+    engine, refusals = REFERENCE, list[str]()
     if recipe.engine == "auto" and card.kind != "bytes":
-        engine, notes = admit(folder, fingerprint, parse=recipe.parses_controls)
+        engine, refusals = admit(folder, fingerprint, parse=recipe.parses_controls)
     return Tokenizer(
         name=name,
         folder=str(folder),
@@ -112,12 +123,13 @@ def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
         special_ids=tuple(sorted({*card.controls.values(), *roles.values()})),
         bos=roles.get("bos"),
         eos=eos,
+        eos_name=eos_name,
         pad=_chosen("--pad-token", recipe.pad_token, folder, card, roles.get("pad", eos)),
         unk=roles.get("unk"),
         cls=roles.get("cls"),
         sep=roles.get("sep"),
         mask=roles.get("mask"),
-        notes=(*card.notes, *notes),
+        notes=(*notes, *refusals),
         dropout=side.dropout,
         dropout_seed=recipe.dropout_seed if side.dropout else 0,
         right_to_left=side.right_to_left,
