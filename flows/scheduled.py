@@ -7,18 +7,20 @@ from prefect import flow
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
 from tokenmill.flows.build import build_flow
-from tokenmill.runtime.deployed import deployed_session, on_a_schedule
+from tokenmill.runtime.deployed import deployed_session, enter_folder, on_a_schedule
 from tokenmill.runtime.runner import ShardRunner
 
 
 @flow(name="tokenmill-scheduled-build", persist_result=False, task_runner=ShardRunner())
-def scheduled_flow(recipe_file: str, settle: str | None = None) -> Manifest:
+def scheduled_flow(recipe_file: str, settle: str | None = None, folder: str | None = None) -> Manifest:
     """Bring the output of a recipe file up to date.
 
     Args:
         recipe_file: A TOML or YAML recipe. Each run reads it afresh, and the server never sees what it holds.
         settle: In place of the recipe's own, such as 5m.
+        folder: Relative paths start here.
     """
+    enter_folder(folder)
     values = read_recipe_file(Path(recipe_file).expanduser())
     recipe = on_a_schedule(make_recipe(values | {"settle": settle} if settle else values))
     with deployed_session(recipe):

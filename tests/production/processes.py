@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -30,11 +30,11 @@ class Machine:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "DO_NOT"))}
         self.environment = inherited | {"PREFECT_HOME": str(self.home), "TEST_MACHINE": self._mark, **environment}
 
-    def start(self, *arguments, command=TOKENMILL, **environment):
+    def start(self, *arguments, command=TOKENMILL, inside=".", **environment):
         return Command(
             [*command, *map(str, arguments)],
             env=self.environment | environment,
-            cwd=self.folder,
+            cwd=self.folder / inside,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -47,6 +47,16 @@ class Machine:
             out, errors = process.communicate()
         assert process.returncode == status, errors
         return out + errors
+
+    @contextmanager
+    def serving(self, *arguments, **settings):
+        """Run `ui` or `serve` for the length of the block, which gets its server's API."""
+        with self.start(*arguments, "--port", 0, **settings) as served:
+            try:
+                yield api_of(served)
+            finally:
+                served.terminate()
+                served.communicate()
 
     def processes(self):
         """Those that this machine's commands started, wherever they are in the tree by now."""
@@ -127,9 +137,14 @@ class Api:
     def run(self, run):
         return self.http.get(f"/flow_runs/{run}").raise_for_status().json()
 
+    def deployment(self, name):
+        (found,) = self.post("/deployments/filter", deployments={"name": {"like_": name}})
+        return found
+
     def start(self, deployment, **parameters):
-        (found,) = self.post("/deployments/filter", deployments={"name": {"like_": deployment}})
-        return self.post(f"/deployments/{found['id']}/create_flow_run", parameters=parameters)["id"]
+        return self.post(f"/deployments/{self.deployment(deployment)['id']}/create_flow_run", parameters=parameters)[
+            "id"
+        ]
 
     def wait_for(self, run, state):
         def reached():

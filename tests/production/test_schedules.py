@@ -61,6 +61,25 @@ def test_serve_follows_a_growing_folder(machine):
     assert data_files(out) == data_files(machine.folder / "by-hand")
 
 
+def test_serve_replaces_its_own_schedule_and_keeps_those_of_the_user(machine):
+    (machine.folder / "r.toml").write_text('sources = ["a.jsonl"]\ntokenizer = "bytes"\nout = "out"')
+    added = [
+        {"schedule": {"cron": "1 0 29 2 *"}, "parameters": {"settle": "1h"}},
+        {"schedule": {"cron": "2 0 29 2 *"}, "active": False},
+    ]
+    with machine.serving("serve", "r.toml", "--cron", "3 0 29 2 *") as api:
+        api.http.post(f"/deployments/{api.deployment('r-')['id']}/schedules", json=added).raise_for_status()
+    (machine.folder / "elsewhere").mkdir()
+    with machine.serving("serve", machine.folder / "r.toml", "--cron", "4 0 29 2 *", inside="elsewhere") as api:
+        deployment = api.deployment("r-")
+    assert not deployment["paused"] and deployment["parameters"]["folder"] == str(machine.folder / "elsewhere")
+    assert {kept["schedule"]["cron"]: (kept["active"], kept["parameters"]) for kept in deployment["schedules"]} == {
+        "1 0 29 2 *": (True, {"settle": "1h", "folder": str(machine.folder)}),
+        "2 0 29 2 *": (False, {"folder": str(machine.folder)}),
+        "4 0 29 2 *": (True, {}),
+    }
+
+
 @pytest.mark.parametrize(
     ("options", "cause"), [(("--cron", "nightly"), "--cron"), (("--cron", "0 3 * * *", "--timezone", "Mars"), "Mars")]
 )

@@ -126,3 +126,53 @@ def test_a_form_with_only_its_required_fields_filled_in_is_a_recipe(form):
     typed = {"sources": ["a"], "out": "out", "tokenizer": "bytes", "target": "b"}
     recipe = Recipe(**values | {name: typed[name] for name in {*schema["required"], "tokenizer"} & typed.keys()})
     assert recipe.format == form.values.get("format", "megatron")
+
+
+def test_a_schedule_from_the_dialog_gets_its_preset_and_keeps_its_folder_through_a_restart(machine, page):
+    os.utime(machine.folder / "a.jsonl", (0, 0))  # A schedule leaves fresh files for its next run.
+    with machine.serving("ui") as api:
+        page.goto(api.url.removesuffix("/api") + "/v2/deployments")
+        page.locator("input[type=password]").fill(api.password)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="nlp-dataset").click()
+        page.get_by_role("button", name="Schedule", exact=True).click()
+        page.get_by_role("button", name="Add item").first.click()
+        page.get_by_role("dialog").get_by_role("group").get_by_role("textbox").first.fill("a.jsonl")
+        page.get_by_role("textbox", name="Tokenizer", exact=True).fill("bytes")
+        page.get_by_role("textbox", name="Out", exact=True).fill("out")
+        page.get_by_role("button", name="Save").click()
+        (added,) = wait_until(lambda: api.deployment("nlp-dataset")["schedules"])
+
+    write_jsonl(machine.folder / "elsewhere/a.jsonl", ["Another text."])
+    with machine.serving("ui", inside="elsewhere") as api:
+        (kept,) = api.deployment("nlp-dataset")["schedules"]
+        assert kept["active"] and kept["schedule"] == added["schedule"]
+        assert kept["parameters"]["recipe"] == added["parameters"]["recipe"]
+        path = f"/deployments/{kept['deployment_id']}/schedules/{kept['id']}"
+        api.http.patch(path, json={"schedule": {"interval": 10}}).raise_for_status()
+        by_hand = {"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "rows", "seq_len": 4, "test": 0}
+        api.wait_for(api.start("nlp-dataset", recipe=by_hand), "COMPLETED")
+        wait_until(lambda: (machine.folder / "out/run.json").exists())
+
+    build = ("build", "a.jsonl", "--tokenizer", "bytes", "--format", "arrow", "--pack", "concat")
+    machine.run(*build, "--seq-len", 1024, "--test", 0.1, "--out", "expected")
+    assert data_files(machine.folder / "out") == data_files(machine.folder / "expected")
+    machine.run(*build, "--seq-len", 4, "--out", "expected", inside="elsewhere")
+    assert data_files(machine.folder / "elsewhere/rows") == data_files(machine.folder / "elsewhere/expected")
+    assert not (machine.folder / "elsewhere/out").exists()
+
+
+def test_a_form_that_no_ui_runs_is_cancelled_and_its_retry_keeps_its_folder(machine):
+    (machine.folder / "r.toml").write_text('sources = ["a.jsonl"]\ntokenizer = "bytes"\nout = "nightly"')
+    with machine.serving("ui"):
+        pass
+    with machine.serving("serve", "r.toml", "--cron", "0 0 29 2 *") as api:
+        run = api.start("any-recipe", recipe={"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "out"})
+        api.wait_for(run, "CANCELLED")
+        assert "tokenmill ui" in api.run(run)["state"]["message"]
+    write_jsonl(machine.folder / "elsewhere/a.jsonl", ["Another text."])
+    with machine.serving("ui", inside="elsewhere") as api:
+        api.post(f"/flow_runs/{run}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True)
+        api.wait_for(run, "COMPLETED")
+    assert read_json(machine.folder, "out", "manifest.json")["documents"]["read"] == 300
+    assert not (machine.folder / "elsewhere/out").exists()

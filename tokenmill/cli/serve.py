@@ -22,7 +22,8 @@ def command(recipe: Path, cron: str, timezone: str, settle: str | None, port: in
 
     import_prefect_privately()
     from tokenmill.flows.scheduled import scheduled_flow
-    from tokenmill.runtime.serving import scheduled_deployment, serve
+    from tokenmill.runtime.deployments import scheduled_deployment
+    from tokenmill.runtime.serving import serve
 
     deployment = scheduled_deployment(scheduled_flow, recipe, cron, timezone, settle)
     serve([deployment], port=port, at_once=1, greeting=f"Running {recipe} at {cron} ({timezone}).")

@@ -18,9 +18,10 @@ def command(port: int | None) -> None:
     from tokenmill.runtime.server import import_prefect_privately
 
     import_prefect_privately()
-    from tokenmill.flows.build import build_flow
+    from tokenmill.flows.form import form_flow
+    from tokenmill.runtime.deployments import form_deployment
     from tokenmill.runtime.forms import FORMS
-    from tokenmill.runtime.serving import form_deployment, serve
+    from tokenmill.runtime.serving import serve
 
-    deployments = [form_deployment(build_flow, form) for form in FORMS]
+    deployments = [form_deployment(form_flow, form) for form in FORMS]
     serve(deployments, port=port, at_once=None, greeting="Choose a deployment, then Run and Custom run.")

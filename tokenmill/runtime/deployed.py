@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.lease import Owner
 from tokenmill.engine.recipe import Recipe
 from tokenmill.runtime import runs
@@ -27,6 +29,16 @@ SETTLE_SECONDS = 300
 class _RunLog(Reporter):
     def finish(self, summary: list[str]) -> None:
         get_run_logger().info("%s", printable("\n".join(summary)))
+
+
+def enter_folder(folder: str | None) -> None:
+    """A run keeps the folder that it was given, wherever the process that starts it runs by then."""
+    try:
+        os.chdir(Path(folder or ".").expanduser())
+    except OSError as error:
+        raise TokenmillError(
+            f"Cannot start from the folder {folder}: {error.strerror}. Set the run's Folder."
+        ) from None
 
 
 def on_a_schedule(recipe: Recipe) -> Recipe:

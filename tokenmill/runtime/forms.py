@@ -17,7 +17,7 @@ class Form:
     options: str = ""
     """The fields that it shows after the sources and before the few that all forms end with. Empty for all."""
     values: dict[str, Any] = field(default_factory=dict)
-    """What it starts with. Each is among its options."""
+    """What a run gets unless it says otherwise. Each is among its options."""
     needed: str = "tokenizer"
 
     def schema(self) -> Schema:
@@ -31,10 +31,12 @@ class Form:
         shown["sources"]["items"] = path if self.options else {"anyOf": [path, detailed]}
         for name, value in self.values.items():
             shown[name]["default"] = value
-        # A run that is started without the form gets no defaults, and must not silently build another format.
-        required = [*recipe["required"], *self.needed.split(), *self.values.keys() & {"format"}]
-        form = _object(shown, required) | {"title": "Recipe", "description": self.description}
-        return {"type": "object", "title": "Parameters", "properties": {"recipe": form}, "required": ["recipe"]}
+            shown[name]["description"] += f" Left empty, it is {value} here."
+        form = _object(shown, [*recipe["required"], *self.needed.split()])
+        form |= {"title": "Recipe", "description": self.description, "position": 0}
+        folder = {"type": "string", "title": "Folder", "description": "Relative paths start here.", "position": 1}
+        parameters = {"recipe": form, "folder": folder}
+        return {"type": "object", "title": "Parameters", "properties": parameters, "required": ["recipe"]}
 
 
 def _object(fields: dict[str, Schema], required: list[str]) -> Schema:

@@ -8,7 +8,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ def host_folder() -> Path:
     return folder
 
 
-def _post(client: SyncPrefectClient, path: str, body: dict[str, Any]) -> Any:
+def post(client: SyncPrefectClient, path: str, body: Any) -> Any:
     return client.request("POST", path, json=body).json()  # type: ignore[arg-type]
 
 
@@ -75,34 +75,39 @@ def watched(keeper: Keeper, server: str, runs: Filter) -> Iterator[None]:
 def wait_until_recorded(client: SyncPrefectClient, runs: Filter, count: int) -> bool:
     """Wait until this many task runs are recorded as ended, or until the server stops making progress."""
     recorded, since, pause = -1, time.monotonic(), 0.02
-    while (found := _post(client, "/task_runs/count", {"flow_runs": runs, "task_runs": _FINAL})) < count:
+    while (found := post(client, "/task_runs/count", {"flow_runs": runs, "task_runs": _FINAL})) < count:
         if found != recorded:
             recorded, since = found, time.monotonic()
         if time.monotonic() - since > _RECORDER_PATIENCE:
             return False
-        time.sleep(pause := min(1.3 * pause, 0.5))
+        time.sleep(pause := min(1.3 * pause, 1))  # Prefect Cloud may allow as few as 400 requests a minute.
     return True
 
 
 def wait_until_none_open(client: SyncPrefectClient, runs: Filter) -> None:
     deadline = time.monotonic() + _RECORDER_PATIENCE
-    while _post(client, "/task_runs/count", {"flow_runs": runs, "task_runs": _OPEN}) and time.monotonic() < deadline:
+    while post(client, "/task_runs/count", {"flow_runs": runs, "task_runs": _OPEN}) and time.monotonic() < deadline:
         time.sleep(0.2)
 
 
+def end_task_runs(client: SyncPrefectClient, runs: Filter, state_of: Callable[[str], str]) -> int:
+    return _end(client, "task_runs", {"flow_runs": runs, "task_runs": _OPEN}, state_of)
+
+
 def close_runs(client: SyncPrefectClient, runs: Filter) -> int:
-    """End the flow runs and their task runs that are still open, and return how many there were."""
-    state = {"type": "CRASHED", "message": "The process that ran it ended."}
-    closed = set[str]()
-    for kind, search in (
-        ("task_runs", {"flow_runs": runs, "task_runs": _OPEN}),
-        ("flow_runs", {"flow_runs": runs | {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}}),
-    ):
-        while found := {run["id"] for run in _post(client, f"/{kind}/filter", search)} - closed:
-            for run in found:
-                _post(client, f"/{kind}/{run}/set_state", {"state": state, "force": True})
-            closed |= found
-    return len(closed)
+    """End the flow runs and their task runs that are still open as crashed, and return how many there were."""
+    begun = {"flow_runs": runs | {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}}
+    return end_task_runs(client, runs, lambda _: "CRASHED") + _end(client, "flow_runs", begun, lambda _: "CRASHED")
+
+
+def _end(client: SyncPrefectClient, kind: str, search: Filter, state_of: Callable[[str], str]) -> int:
+    ended = set[str]()
+    while found := {run["id"] for run in post(client, f"/{kind}/filter", search)} - ended:
+        for run in found:
+            state = {"type": state_of(run), "message": "The process that ran it ended."}
+            post(client, f"/{kind}/{run}/set_state", {"state": state, "force": True})
+        ended |= found
+    return len(ended)
 
 
 def close_for_dead_build(path: str, settings: Mapping[str, str]) -> None:

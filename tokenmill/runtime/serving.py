@@ -3,33 +3,23 @@
 import asyncio
 import errno
 import os
-import re
 import signal
-import socket
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from typing import Any
 
+import httpx
 import msgspec
-from prefect import Flow
-from prefect.client.schemas.schedules import CronSchedule
-from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings, temporary_settings
-from prefect.types.entrypoint import EntrypointType
-from prefect.utilities.callables import ParameterSchema
-from pydantic import ValidationError
 
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of
 from tokenmill.engine.lease import Owner
 from tokenmill.runtime import runs
 from tokenmill.runtime.client import Connection, connect, name_of_server
 from tokenmill.runtime.deployed import SERVED_BY
-from tokenmill.runtime.forms import Form
+from tokenmill.runtime.deployments import Deployment, cancel_unclaimed_forms
 from tokenmill.runtime.keeper import NO_TELEMETRY, Keeper
 from tokenmill.runtime.server import environment, exit_on_sigterm, new_password, private_environment
 
@@ -39,37 +29,7 @@ _FEW_LOGS = {"PREFECT_LOGGING_LOGGERS_PREFECT_TASK_RUNS_LEVEL": "WARNING"}
 """A line for each shard that went well would bury the rest."""
 
 
-def form_deployment(flow: Flow[..., Any], form: Form) -> RunnerDeployment:
-    # The server would hold the missing sources against a deployment with some values, so the form carries them.
-    deployment = _deployment(flow, form.name, description=form.description)
-    deployment._parameter_openapi_schema = ParameterSchema(**form.schema())
-    return deployment
-
-
-def scheduled_deployment(
-    flow: Flow[..., Any], recipe: Path, cron: str, timezone: str, settle: str | None
-) -> RunnerDeployment:
-    try:
-        schedule = CronSchedule(cron=cron, timezone=timezone)
-    except ValidationError as error:
-        if error.errors()[0]["loc"] == ("timezone",):
-            raise TokenmillError(f"--timezone: {timezone!r} is unknown. Name one such as Europe/Paris.") from None
-        raise TokenmillError(
-            f"--cron: {cron!r} is not a schedule. Give minute, hour, day, month and weekday in quotes, such as "
-            '"0 3 * * *".'
-        ) from None
-    # Recipes in two folders may have one name, and must not take each other's runs.
-    path = str(recipe.absolute())
-    name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', recipe.stem)}-{key_of(socket.gethostname(), path)[:6]}"
-    return _deployment(flow, name, schedules=[schedule], parameters={"recipe_file": path, "settle": settle})
-
-
-def _deployment(flow: Flow[..., Any], name: str, **settings: Any) -> RunnerDeployment:
-    # By module path, so that an installed wheel needs no copy of its source.
-    return RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, paused=False, **settings)
-
-
-def serve(deployments: list[RunnerDeployment], *, port: int | None, at_once: int | None, greeting: str) -> None:
+def serve(deployments: list[Deployment], *, port: int | None, at_once: int | None, greeting: str) -> None:
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         me = msgspec.json.encode(Owner.of(os.getpid())).decode()
@@ -87,11 +47,13 @@ def serve(deployments: list[RunnerDeployment], *, port: int | None, at_once: int
             stack.enter_context(temporary_settings({"ui_url": keeper.url.removesuffix("/api")}))
             access = f"Open {keeper.url.removesuffix('/api')}/v2/deployments\n{stack.enter_context(_shown(keeper))}"
         runner = Runner("tokenmill", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=at_once)
-        ours = {"deployment_id": {"any_": [str(runner.add_deployment(each)) for each in deployments]}}
+        registered = [str(deployment.register(runner, connection.client)) for deployment in deployments]
         # On the user's server, another machine may be serving the same deployments.
         if not own_server:
-            stack.enter_context(runs.watched(keeper, connection.server, ours))
-        asyncio.run(_run(runner, connection, lambda: print(f"{greeting}\n{access}\nCtrl-C stops it.", flush=True)))
+            stack.enter_context(runs.watched(keeper, connection.server, {"deployment_id": {"any_": registered}}))
+            cancel_unclaimed_forms(connection.client)
+        without_forms = not own_server and all(deployment.cron for deployment in deployments)
+        asyncio.run(_run(runner, connection, f"{greeting}\n{access}\nCtrl-C stops it.", without_forms))
 
 
 def _start_server(port: int | None) -> Keeper:
@@ -115,7 +77,7 @@ def _shown(keeper: Keeper) -> Iterator[str]:
         yield f"The password is in {file.name}"
 
 
-async def _run(runner: Runner, connection: Connection, announce: Callable[[], None]) -> None:
+async def _run(runner: Runner, connection: Connection, greeting: str, without_forms: bool) -> None:
     stop = asyncio.Event()
     running = asyncio.create_task(runner.start())
     while not (runner.started or running.done()):
@@ -123,11 +85,14 @@ async def _run(runner: Runner, connection: Connection, announce: Callable[[], No
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    announce()
+    print(greeting, flush=True)
     while not (stop.is_set() or running.done()):
         if connection.server == runs.EMBEDDED and (failure := connection.keeper.failure(0)):
             running.cancel()
             raise TokenmillError(f"The Prefect server stopped: {failure}.")
+        if without_forms:  # The UI still shows those of an earlier `tokenmill ui`.
+            with suppress(httpx.HTTPError):
+                await asyncio.to_thread(cancel_unclaimed_forms, connection.client)
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 1)
     if runner.started:
