@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.server import exit_on_sigterm, start_keeper, without_collection
+from tokenmill.runtime.server import exit_on_sigterm, privately, start_keeper, without_collection
 from tokenmill.runtime.session import open_session
 from tokenmill.runtime.terminal import Reporter
 
@@ -15,6 +15,7 @@ def launch(recipe: Recipe, reporter: Reporter) -> Iterator[Callable[..., Any]]:
     """Open the recipe's session. Yields `run(flow, *arguments)`; import the flow inside the block."""
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
+        stack.enter_context(privately)
         if not recipe.secret:  # Otherwise the session has to wait for the server, which holds the secrets.
             stack.enter_context(open_session(recipe, reporter))
         keeper = stack.enter_context(start_keeper())

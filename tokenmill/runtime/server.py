@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Generic, TypeVar
 
 from tokenmill.engine.collector import collector_paused
@@ -61,13 +62,30 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 def private_environment() -> dict[str, str]:
     """No telemetry, and no proxy between us and a server on this machine."""
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    direct = {} if unproxied == "*" else {"no_proxy": ",".join(filter(None, [unproxied, "127.0.0.1"]))}
-    return {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", **direct}
+    direct = {} if unproxied == "*" else {"no_proxy": ",".join(filter(None, [unproxied, "127.0.0.1,localhost"]))}
+    return {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", **direct, **_usable_proxies()}
+
+
+def _usable_proxies() -> dict[str, str]:
+    """httpx makes no client at all while the environment names a proxy that it cannot speak to.
+
+    Such a proxy is renamed, not removed, so that no request that was meant for it goes out directly.
+    """
+    socks5 = find_spec("socksio") is not None
+    usable = {}
+    for name, value in os.environ.items():
+        scheme, _, address = value.rpartition("://")
+        if name.lower() in ("all_proxy", "http_proxy", "https_proxy") and scheme.lower().startswith("socks"):
+            if not socks5:
+                usable[name] = f"http://{address}"
+            elif scheme.lower() != "socks5h":  # Desktops write socks://, and most SOCKS4 servers speak 5 too.
+                usable[name] = f"socks5://{address}"
+    return usable
 
 
 def import_prefect_privately() -> None:
     """Prefect reports its first import on a machine, unless it is told not to."""
-    with _private, without_collection():
+    with privately, without_collection():
         import_module("prefect.main")
 
 
@@ -75,7 +93,7 @@ def _keeper(role: Role) -> AbstractContextManager[Keeper]:
     return closing(Keeper(role, password=new_password()))
 
 
-_private = Shared(lambda: environment(private_environment()))
+privately = Shared(lambda: environment(private_environment()))
 # Prefect sends all of a process's events to one server, so builds in several threads share the embedded one.
 _embedded = Shared(lambda: _keeper("serve" if "prefect.context" in sys.modules else "serve-unless-configured"))
 
@@ -102,7 +120,7 @@ def in_a_run() -> bool:
 @contextmanager
 def start_keeper() -> Iterator[Keeper]:
     """Start the keeper and, if it may be needed, the embedded server inside it. Nothing waits for either."""
-    with _private, _keeper("watch") if _has_own_server() else _embedded as keeper:
+    with privately, _keeper("watch") if _has_own_server() else _embedded as keeper:
         yield keeper
 
 
