@@ -2,17 +2,19 @@
 
 import os
 import signal
+import sqlite3
 import sys
 import textwrap
 import urllib.error
 import urllib.request
+from contextlib import closing
 
 import httpx
 import psutil
 import pytest
 
 from tests.production.processes import stored_shards
-from tests.support import data_files, free_port, read_json, wait_until
+from tests.support import GPT2, data_files, free_port, read_json, wait_until
 
 BUILD = ("build", "a.jsonl", "--tokenizer", "bytes", "--out", "out", "--workers", 2)
 SLOW_BUILD = (*BUILD, "--shard-size", "1kB")
@@ -135,10 +137,51 @@ def test_a_server_that_is_lost_midway_is_a_short_message_and_the_build_resumes(m
     assert read_json(machine.folder, "out", "run.json")["stages"]["tokenize"]["cached"] >= 10
 
 
-def test_a_damaged_database_is_named(machine):
-    machine.database.write_bytes(b"not a database" * 100)
-    said = machine.run(*BUILD, status=1)
-    assert "prefect.db" in said and "Traceback" not in said
+@pytest.mark.parametrize(
+    ("table", "command"), [(None, BUILD), ("flow_run", BUILD), ("task_run", BUILD), ("deployment", ("ui", "--port", 0))]
+)
+def test_a_damaged_database_is_kept_and_the_message_says_what_it_holds(machine, table, command):
+    with closing(sqlite3.connect(machine.database)) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table]).fetchone() or [1]
+    with machine.database.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    said = machine.run(*command, status=1)
+    assert f"{machine.database} is damaged" in said and "Secret blocks" in said and "schedules" in said
+    assert "Traceback" not in said
+    machine.database.rename(machine.folder / "damaged.db")
+    machine.run(*BUILD)
+
+
+def test_a_database_restored_from_a_dump_is_kept_and_so_is_a_copy_beside_a_new_one(machine):
+    machine.run(*BUILD)
+    with closing(sqlite3.connect(machine.database)) as database:
+        database.execute("PRAGMA user_version = 0")
+    machine.run(*BUILD)
+    assert machine.states("flow_run") == {"COMPLETED": 2}
+
+    path = machine.database
+    copy = path.rename(f"{path}.bak")
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("CREATE TABLE flow (id)")  # Its making was cut short.
+    machine.run(*BUILD)
+    assert copy.exists() and machine.states("flow_run") == {"COMPLETED": 1}
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks"])
+def test_a_socks_proxy_does_not_stop_a_build_with_a_cached_tokenizer(machine, scheme):
+    cache = {"XDG_CACHE_HOME": str(machine.folder / "cache")}
+    machine.run(*BUILD, "--tokenizer", GPT2, **cache)
+    proxy = f"{scheme}://127.0.0.1:{free_port()}"
+    machine.run(*BUILD, "--tokenizer", GPT2, "--out", "proxied", ALL_PROXY=proxy, https_proxy=proxy, **cache)
+    assert data_files(machine.folder / "proxied") == data_files(machine.folder / "out")
+    assert machine.states("task_run") == {"COMPLETED": 2 * tasks_of(machine.folder / "out")}
+
+
+def test_a_socks_proxy_does_not_stop_the_ui(machine):
+    with machine.serving("ui", all_proxy=f"socks5h://127.0.0.1:{free_port()}") as api:
+        recipe = {"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "out"}
+        api.wait_for(api.start("any-recipe", recipe=recipe), "COMPLETED")
 
 
 def test_a_proxy_is_not_used_for_the_embedded_server(machine):

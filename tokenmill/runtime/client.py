@@ -58,18 +58,23 @@ class Connection:
             except BaseException as error:
                 failure = error
             else:
-                if not runs.wait_until_recorded(self.client, ours, runner.started):
-                    runs.close_runs(self.client, ours)
+                self._complete_record(ours, runner)
                 return result
-            runs.wait_until_recorded(self.client, ours, runner.started)
-            runs.close_runs(self.client, ours)
+            self._complete_record(ours, runner)
         raise failure
+
+    def _complete_record(self, ours: runs.Filter, runner: ShardRunner) -> None:
+        """A server may drop events, or be far behind with them. Those task runs get the states that they ended in."""
+        with suppress(httpx.HTTPStatusError):  # Such as a rate limit, which must not hide how the build ended.
+            if not runs.wait_until_recorded(self.client, ours, runner.started):
+                runs.end_task_runs(self.client, ours, lambda task_run: runner.failed.get(task_run, "COMPLETED"))
+            runs.close_runs(self.client, ours)
 
 
 @contextmanager
 def connect(keeper: Keeper) -> Iterator[Connection]:
     """Within this block, Prefect's settings name the server. A failure to reach it is a TokenmillError."""
-    with ExitStack() as stack:
+    with _explained_by(keeper), ExitStack() as stack:
         url = get_current_settings().api.url or os.environ.get("PREFECT_API_URL")
         nested = in_a_run() or SyncClientContext.get() is not None
         embedded = not url and not nested
@@ -97,6 +102,16 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
                 f"Lost the Prefect server ({server}): {_cause(error)}. "
                 "Finished work is kept, so run the same command again."
             ) from None
+
+
+@contextmanager
+def _explained_by(keeper: Keeper) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        if explanation := keeper.explanation():
+            raise TokenmillError(explanation) from None
+        raise
 
 
 def read_secret(block: str) -> str:

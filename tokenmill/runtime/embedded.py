@@ -4,9 +4,8 @@ import asyncio
 import gc
 import os
 import socket
-import sqlite3
 import threading
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,11 @@ from prefect.server.events.schemas.events import Event, ReceivedEvent
 from prefect.server.services.task_run_recorder import record_bulk_task_run_events
 from prefect.server.utilities.subscriptions import accept_prefect_socket
 from prefect.settings import get_current_settings
+from sqlalchemy import Engine
+from sqlalchemy.event import listen
 
 from tokenmill.engine.lock import hold
+from tokenmill.runtime import database
 from tokenmill.runtime.runs import host_folder
 
 _EVENTS_PER_WRITE = 300
@@ -49,7 +51,7 @@ def serve(listener: socket.socket, unstoppable: threading.Lock, *, ui: bool) -> 
     os.environ.update(settings)
     refresh_global_settings_context()
     with hold(host_folder() / "lock", "Prefect's database", wait=True):
-        _prepare_database(url, unstoppable)
+        _prepare_database(url, unstoppable, thorough=ui)
     from prefect.server.api.server import create_app
 
     app = create_app() if ui else _Recording(create_app(ephemeral=True, webserver_only=True))
@@ -75,37 +77,31 @@ def _sqlite_url(path: Path) -> str:
     return f"sqlite+aiosqlite:///{path}"
 
 
-def _prepare_database(url: str, unstoppable: threading.Lock) -> None:
-    """Bring the database's tables up to date."""
+def _prepare_database(url: str, unstoppable: threading.Lock, *, thorough: bool) -> None:
+    """Bring the database's tables up to date. To be `thorough` is to read all of it, which a build has no time for."""
     path = _own_database()
     if url != _sqlite_url(path):
         if get_current_settings().server.database.migrate_on_start:
             with unstoppable:
                 asyncio.run(_migrate())
         return
-    mark = _query(path, "PRAGMA user_version")
+    listen(Engine, "handle_error", lambda failed: database.exit_if_damaged(path, failed.original_exception))
+    if thorough:
+        database.check_pages(path)
+    (mark,) = database.query(path, "PRAGMA user_version")
     if mark == _SCHEMA_MARK:
         return
-    if not mark:  # It is new, or its making was cut short.
-        for file in path.parent.glob(f"{path.name}*"):
-            file.unlink()
-    with unstoppable if mark else nullcontext():
+    if not mark:  # It is new, or its making was cut short, or the user restored it from a dump.
+        database.delete_if_empty(path)
+    with unstoppable if path.exists() else nullcontext():
         asyncio.run(_migrate())
-        _query(path, f"PRAGMA user_version = {_SCHEMA_MARK}")
-
-
-def _query(path: Path, statement: str) -> Any:
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database:
-            return next((row[0] for row in database.execute(statement)), None)
-    except sqlite3.DatabaseError as error:
-        raise OSError(f"{path}: {error}. It holds only the history of runs, so you may delete it") from None
+        database.query(path, f"PRAGMA user_version = {_SCHEMA_MARK}")
 
 
 async def _migrate() -> None:
-    database = provide_database_interface()
-    await database.create_db()
-    await (await database.engine()).dispose()
+    interface = provide_database_interface()
+    await interface.create_db()
+    await (await interface.engine()).dispose()
 
 
 class _Recording:

@@ -26,6 +26,8 @@ NO_TELEMETRY = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
+EXPLAINED = 3
+"""The exit status of a keeper whose last line is a whole message for the user."""
 _MOST_SECONDS_TO_STOP = 30
 
 
@@ -68,6 +70,9 @@ class Keeper:
             lines = self._errors.read().decode(errors="replace").strip().splitlines()
             return lines[-1] if lines and status > 0 else f"it ended with status {status}"
         return None
+
+    def explanation(self) -> str | None:
+        return self.failure(0) if self._process.poll() == EXPLAINED else None
 
     def close(self) -> None:
         assert self._process.stdin

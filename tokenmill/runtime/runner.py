@@ -22,6 +22,8 @@ class ShardRunner(ThreadPoolTaskRunner[Any]):
         self._allowed_backlog = _MOST_QUEUED_EVENTS
         self.started = 0
         """Task runs, including those of its duplicates."""
+        self.failed: dict[str, str] = {}
+        """The type of state of each that did not complete, by its id."""
 
     def duplicate(self) -> Self:
         return type(self)(self._original)
@@ -31,6 +33,7 @@ class ShardRunner(ThreadPoolTaskRunner[Any]):
         future = super().submit(*arguments, **options)
         self._original.started += 1
         context, task_run = FlowRunContext.get(), future.task_run_id
+        self._original.failed[str(task_run)] = "CRASHED"  # Unless it gets to end.
         future.wrapped_future.add_done_callback(lambda done: self._forget(context, task_run, done))
         return future
 
@@ -38,7 +41,11 @@ class ShardRunner(ThreadPoolTaskRunner[Any]):
         """Prefect keeps every finished task, in case a later one takes its result as an argument. Ours never do."""
         if future.cancelled():
             self._original.started -= 1
-        elif context:
+        elif not future.exception() and (state := future.result()).is_completed():
+            del self._original.failed[str(task_run)]
+        elif not future.exception():
+            self._original.failed[str(task_run)] = state.type.value
+        if context:
             context.run_results.clear()
             context.task_run_assets.pop(task_run, None)
         with _cancelling:
