@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import pytest
+import torch
 from datasets import load_from_disk
 
 from tests.chat.chats import conversations, expected, reference, say, template
@@ -56,7 +57,19 @@ def test_packed_conversations_train_a_model_with_trl(mill, tmp_path):
     )
     model = LlamaForCausalLM(LlamaConfig(vocab_size=49152, **sizes))
     trainer = SFTTrainer(model, settings, train_dataset=rows, processing_class=reference(tmp_path / "out/tokenizer"))
+    forward, calls = model.model.forward, []
+
+    def watched(*arguments, **inputs):
+        output = forward(*arguments, **inputs)
+        if not calls:  # The last conversation of a row must come out as it does alone.
+            start = int((inputs["position_ids"][0] == 0).nonzero()[-1])
+            alone = forward(inputs["input_ids"][:, start:]).last_hidden_state
+            calls.append(start > 0 and torch.allclose(output.last_hidden_state[:, start:], alone, atol=1e-4))
+        return output
+
+    model.model.forward = watched
     trainer.train()
+    assert calls == [True]
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert len(losses) == 4 and losses[-1] < losses[0]
 

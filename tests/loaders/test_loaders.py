@@ -1,6 +1,8 @@
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import transformers
 
 from tests.formats.readers import EOS, PAD
 from tests.support import byte_ids, sample_texts, write_jsonl
+from tests.test_docs import ROOT, blocks
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.loaders import TokenDataset, collate, tf_dataset, torch_loader
 
@@ -77,6 +80,46 @@ def test_packed_documents_do_not_see_each_other(built):
     model = causal_model()
     alone = model(torch.tensor(byte_ids(["three"]))).logits
     assert torch.allclose(model(**batch).logits[:, 8:14], alone, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"format": "arrow", "pack": "best-fit", "seq_len": 1024},
+        {"format": "tfrecord", "pack": "best-fit", "seq_len": 1024},
+        {"format": "parquet", "pack": "concat", "seq_len": 1024},
+        {"format": "megatron", "files": 2},
+        {"format": "megatron", "split_sentences": True},
+        {"format": "megatron", "pack": "concat", "seq_len": 100},
+        {"format": "nanogpt", "files": 2},
+        {"format": "datatrove", "files": 2},
+    ],
+    ids=lambda options: "-".join(map(str, options.values())),
+)
+def test_the_manuals_loop_keeps_documents_apart(built, options, monkeypatch):
+    monkeypatch.chdir(built([text[: 150 + 9 * number] for number, text in enumerate(TEXTS[:14])], **options).parent)
+    torch.manual_seed(0)
+    model, calls = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL)), []
+
+    def watched(**batch):
+        output = model(**batch)
+        calls.append((batch, output.logits.detach()))
+        return SimpleNamespace(loss=output.loss)
+
+    loop = blocks(ROOT / "docs/loaders.md", "python")[0]
+    exec(loop.replace("num_workers=2", "num_workers=0").replace("range(3)", "range(1)"), {"model": watched})
+    [(batch, logits)] = calls
+    for ids, labels, row in zip(batch["input_ids"], batch["labels"], logits, strict=True):
+        real = int((ids != PAD).sum())
+        for start, stop in pairwise(sorted({0, *(np.flatnonzero(ids == EOS) + 1), real})):
+            assert torch.allclose(row[start:stop], model(ids[None, start:stop]).logits[0], atol=1e-5)
+            assert labels[start] == -100 and labels[start + 1 : stop].equal(ids[start + 1 : stop])
+        assert (labels[real:] == -100).all()
+
+
+def test_positions_that_were_built_reach_the_model(built):
+    [row] = TokenDataset(built(["one", "four"], format="arrow", pack="concat", seq_len=11, position_ids=True))
+    assert row["position_ids"].tolist() == [*range(4), *range(5), *range(2)] and "attention_mask" not in row
 
 
 @pytest.mark.parametrize("format", ["megatron", "nanogpt", "datatrove"])

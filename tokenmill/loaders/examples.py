@@ -11,9 +11,10 @@ import numpy as np
 from tokenmill.engine.arrays import Array, offsets_of, ranges
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import stamp
-from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, TokenStream, open_files
+from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.homes import find_home
 from tokenmill.engine.output.manifest import read_manifest
+from tokenmill.engine.output.trace import Trace
 
 Example = dict[str, Array]
 # Each holds a few file descriptors, of which a process commonly has 1,024.
@@ -24,12 +25,21 @@ class TokenDataset:
     """A map-style data set, as `torch.utils.data.DataLoader` and transformers' `Trainer` take it.
 
     With `seq_len`, the documents of a megatron, nanogpt or datatrove build are read end to end in rows of that length.
+    With `separate_documents`, any row that may hold several has positions that keep a causal model's attention apart.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], split: str = "train", *, seq_len: int | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        split: str = "train",
+        *,
+        seq_len: int | None = None,
+        separate_documents: bool = False,
+    ) -> None:
         self.folder, self.seq_len = find_home(Path(folder).expanduser().resolve()), seq_len
         self.manifest = read_manifest(self.folder)
         self._details, self._recipe = self.manifest["format"], self.manifest["recipe"]
+        self._separate = separate_documents or self._recipe["position_ids"]
         if split not in self.manifest["splits"]:
             raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest['splits'])}.")
         if self._details["name"] == "sentences":
@@ -121,14 +131,21 @@ class TokenDataset:
     def _stretch(self, start: int, length: int) -> Example:
         ids = np.full(length, self.fillers["input_ids"])
         filled, count = 0, min(length, self._starts[-1] - start)
+        starts = [count]
         while filled < count:
             reader, offset = self._locate(start + filled)
             assert isinstance(reader, TokenStream)
             piece = reader.tokens[offset : offset + count - filled]
             ids[filled : filled + len(piece)] = piece
+            if self._separate:
+                found = reader.document_starts(offset, offset + len(piece)) - offset
+                starts += (filled + found[(found >= 0) & (found < len(piece))]).tolist()
             filled += len(piece)
         real = np.arange(length) < count
-        return {"input_ids": ids, "attention_mask": real, "labels": np.where(real, ids, IGNORED)}
+        labels = np.where(real, ids, IGNORED)
+        if self._separate:
+            return _packed(ids, labels, starts)
+        return {"input_ids": ids, "attention_mask": real, "labels": labels}
 
     def _row(self, index: int) -> Example:
         reader, offset = self._locate(index)
@@ -148,16 +165,17 @@ class TokenDataset:
             }
         labels = np.where(real if row.learned is None else row.learned, ids, IGNORED)
         if self._details["packing"] == "best-fit" and row.sequences is not None:
-            return _packed(row, labels)
+            return _packed(ids, labels, offsets_of(row.sequences.values))
+        if self._separate and self._details["packing"] in ("concat", "best-fit"):
+            return _packed(ids, labels, [*Trace(reader.trace_path).row(offset)["position"].tolist(), real.sum()])
         return {"input_ids": ids, "attention_mask": real, "labels": labels}
 
 
-def _packed(row: StoredRows, labels: Array) -> Example:
+def _packed(ids: Array, labels: Array, starts: Sequence[int] | Array) -> Example:
     """Models keep documents apart where positions start again, but only when they get no attention mask."""
-    assert row.sequences is not None
-    lengths = np.append(row.sequences.values, len(labels) - row.sequences.values.sum())
+    lengths = np.diff(np.union1d(starts, [0, len(ids)]))
     positions = ranges(np.zeros_like(lengths), lengths)
-    return {"input_ids": row.ids.values, "position_ids": positions, "labels": np.where(positions, labels, IGNORED)}
+    return {"input_ids": ids, "position_ids": positions, "labels": np.where(positions, labels, IGNORED)}
 
 
 def stack(examples: Sequence[Mapping[str, Array]], fillers: Mapping[str, int]) -> Example:

@@ -25,6 +25,7 @@ def torch_loader(
     *,
     batch_size: int,
     seq_len: int | None = None,
+    separate_documents: bool = False,
     shuffle: bool | None = None,
     seed: int = 0,
     rank: int | None = None,
@@ -37,7 +38,7 @@ def torch_loader(
     shuffled by default; call `loader.sampler.set_epoch(n)` for a new order.
     """
     torch = import_extra("torch", "torch")
-    dataset = TokenDataset(folder, split, seq_len=seq_len)
+    dataset = TokenDataset(folder, split, seq_len=seq_len, separate_documents=separate_documents)
     if rank is None and world_size is None:
         joined = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank, world_size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if joined else (0, 1)

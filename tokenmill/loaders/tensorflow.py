@@ -20,6 +20,7 @@ def tf_dataset(
     *,
     batch_size: int,
     seq_len: int | None = None,
+    separate_documents: bool = False,
     shuffle: bool | None = None,
     seed: int = 0,
     rank: int = 0,
@@ -30,12 +31,12 @@ def tf_dataset(
     The training split is shuffled by default, anew on each pass. TFRecords keep their own features' names.
     """
     tf = import_extra("tensorflow", "tensorflow")
-    dataset = TokenDataset(folder, split, seq_len=seq_len)
+    dataset = TokenDataset(folder, split, seq_len=seq_len, separate_documents=separate_documents)
     check_ranks(len(dataset), rank, world_size)
     shuffle = split == "train" if shuffle is None else shuffle
     count = len(dataset) // world_size
 
-    if dataset.manifest["format"]["name"] == "tfrecord":
+    if dataset.manifest["format"]["name"] == "tfrecord" and not separate_documents:
         length = dataset.manifest["recipe"]["seq_len"]
         paths = [str(dataset.folder / part["files"][0]) for part in dataset.parts]
         # Every rank walks the files in one order, so that their shares cannot overlap.

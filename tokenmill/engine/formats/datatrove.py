@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.engine.arrays import Array
 from tokenmill.engine.formats.bare import Bare, BareReader
 from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
 from tokenmill.engine.formats.reading import StoredRows
@@ -85,6 +86,9 @@ class DatatroveReader(BareReader):
         ordered = (np.diff(borders, prepend=0, append=len(self.tokens)) >= 0).all()
         self.expect(ordered and self._ends[-1] == len(self.tokens), self.paths[1], "its documents' ends are wrong")
         return self.between(borders)
+
+    def document_starts(self, start: int, stop: int) -> Array:
+        return np.append(0, self._ends[slice(*np.searchsorted(self._ends, [start, stop]))])
 
 
 FORMAT, READER = Datatrove, DatatroveReader

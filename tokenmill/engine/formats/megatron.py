@@ -2,17 +2,19 @@
 
 import shlex
 import struct
+from bisect import bisect_right
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged, offsets_of
+from tokenmill.engine.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave
 from tokenmill.engine.formats.reading import Reader, StoredRows, TokenStream
 from tokenmill.engine.job import Job
+from tokenmill.engine.output.trace import Trace
 from tokenmill.engine.packing.rows import Rows
 
 # Megatron's own threshold. Its readers know no uint32.
@@ -138,6 +140,10 @@ class _Field:
         reader.expect(len(data) == reader.counts.get(f"size{column}", 0), data_path, "its size is wrong")
         self.tokens = data.view(dtype)
 
+    def row_start(self, row: int) -> int:
+        sequence = self._borders[row]
+        return len(self.tokens) if sequence == len(self._lengths) else self._offsets[sequence] // self.tokens.itemsize
+
     def read(self, start: int, stop: int) -> tuple[Ragged, Ragged]:
         """These documents' ids, and the lengths of their sequences."""
         borders, width = self._borders[start : stop + 1], self.tokens.itemsize
@@ -163,6 +169,16 @@ class MegatronReader(TokenStream):
     def _read(self, start: int, stop: int) -> StoredRows:
         ids, sequences = zip(*(field.read(start, stop) for field in self._fields), strict=True)
         return StoredRows.of_sides(ids, sequences=interleave(sequences))
+
+    def document_starts(self, start: int, stop: int) -> Array:
+        row_start, rows = self._fields[0].row_start, range(len(self))
+        # NumPy's search would copy the index, whose numbers are not aligned.
+        rows = rows[bisect_right(rows, start, key=row_start) - 1 : bisect_right(rows, stop - 1, key=row_start)]
+        if self.details["packing"] != "concat":
+            return np.array(list(map(row_start, rows)))
+        trace = Trace(self.trace_path)
+        records = [(row_start(row), trace.row(row)) for row in rows]
+        return np.concatenate([first + found["position"][found["offset"] == 0] for first, found in records])
 
 
 FORMAT, READER = Megatron, MegatronReader

@@ -82,5 +82,10 @@ class NanoGptReader(BareReader):
         borders = self._milestones[milestone] + offsets_of(self.text_lengths(start - further, stop))
         return self.between(borders[further:])
 
+    def document_starts(self, start: int, stop: int) -> Array:
+        first, last = (np.searchsorted(self._milestones, [start, stop - 1], "right") - 1).tolist()
+        lengths = self.text_lengths(first * _STRIDE, min((last + 1) * _STRIDE, len(self)))
+        return self._milestones[first] + offsets_of(lengths)
+
 
 FORMAT, READER = NanoGpt, NanoGptReader

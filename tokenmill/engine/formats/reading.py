@@ -142,6 +142,10 @@ class TokenStream(Reader):
 
     tokens: Array
 
+    @abstractmethod
+    def document_starts(self, start: int, stop: int) -> Array:
+        """Where documents start among `tokens`: at least all that do from `start` up to `stop`."""
+
 
 class BlockReader(Reader):
     """For files whose rows come in blocks that are decoded whole."""
