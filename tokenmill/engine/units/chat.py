@@ -40,7 +40,9 @@ def _tools(dialect: Dialect, parse: bool) -> tuple[Controls, Spellings]:
     return Controls(dialect, parse=parse), Spellings(dialect)
 
 
-def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[object], held_out: Array | None = None) -> Units:
+def encode(
+    job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[object], held_out: Array | None = None
+) -> Units:
     dialect, parse = dialect_of(job), job.recipe.special_tokens == "parse"
     controls, spellings = _tools(dialect, parse)
     rows, bad = [], {}
