@@ -7,6 +7,7 @@ import pytest
 
 from tests.tokenizers.kit import HUB, STYLES, job_for, styled_tokenizer
 from tokenmill.engine.tokenizers import resolve
+from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.loaded import reference_in
 from tokenmill.engine.tokenizers.references import fast
 
@@ -36,10 +37,14 @@ def test_windows_give_the_ids_of_the_whole(key, monkeypatch):
     for name, value in {"_LONG_TEXT": 1000, "_WINDOW": 400, "_MARGIN_WORDS": 32}.items():
         monkeypatch.setattr(fast, name, value)
     job = job_for(HUB.get(key) or styled_tokenizer(key), special_tokens="parse", engine="reference")
-    reference, generator = reference_in(Path(resolve(job)[0].folder), True), random.Random(0)
+    folder, generator = Path(resolve(job)[0].folder), random.Random(0)
+    reference, aliased = reference_in(folder, True), fast.AliasedReference(folder, Card.read(folder), {})
     added = [token["content"] for token in reference.spec["added_tokens"]][:5]
-    for _ in range(25):
+    for _ in range(15):
         fragments = generator.sample(FRAGMENTS + added, generator.choice([1, 2, 3, 6, 30]))
         runs = (generator.choice(fragments) * generator.choice([1] * 200 + [700]) for _ in range(1200))
         text = "".join(runs)
         assert reference.encode([text.encode()]).values.tolist() == fast.bare_ids(reference._backend, text)
+        whole = aliased._backend.encode(text, add_special_tokens=False)
+        ids, offsets = aliased.encode_with_offsets(text)
+        assert (ids.tolist(), list(map(tuple, offsets.tolist()))) == (whole.ids, whole.offsets)

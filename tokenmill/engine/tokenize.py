@@ -109,7 +109,8 @@ class ShardTokenizer:
 
     def add(self, shard: Shard, records: Records) -> None:
         self.stored.last_line = records.last_line
-        values = records.columns if self.job.recipe.chat else self._prepared(records.columns)
+        # Replaced, so that a huge text can be let go once it is encoded.
+        values = records.columns = records.columns if self.job.recipe.chat else self._prepared(records.columns)
         held_out = self._held_out(shard, values) if self.job.recipe.has_dropout else None
         columns = [
             unit_kind(self.job).encode(self.job, tokenizer, encoder, column, held_out)

@@ -18,6 +18,7 @@ from tokenmill.engine.sources.streams import BLOCK_SIZE, OVERLONG, count_lines, 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"
 _NEEDLESS_QUOTES = re.compile(r'"(?<![^\t\n]")[^"\t\r\n]++"(?![^\t\r\n])')
+_LONG_BLOCK = 4 * BLOCK_SIZE
 _LINE = re.compile(r"[^\n]*+\n|[^\n]++")
 _SAY_WHICH = "Pass --quoting none if quote marks are part of the text, or --quoting csv if they enclose cells"
 
@@ -44,7 +45,7 @@ def _rows(text: str, delimiter: str, settings: Settings) -> Any:
     csv.field_size_limit(2 * MAX_RECORD)
     quoting: Any = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
     # StringIO is quicker, but holds four bytes for each character.
-    long = len(text) > 4 * BLOCK_SIZE
+    long = len(text) > _LONG_BLOCK
     lines = (match[0] for match in _LINE.finditer(text)) if long else io.StringIO(text, newline="\n")
     spaced = len(delimiter) > 1
     return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=spaced, quoting=quoting, strict=True)
@@ -129,6 +130,10 @@ class _Block:
             self.text = block.decode()
         except UnicodeDecodeError:
             self.text, self.decodable = block.decode(errors="surrogateescape"), False
+        self.as_bytes = self.decodable and len(block) > _LONG_BLOCK and not block.isascii()
+        """Whether `text` has a character for each byte. One emoji would make every copy four times as large."""
+        if self.as_bytes:
+            self.text = block.decode("latin-1")
         self.in_doubt = layout.delimiter == "\t" and settings.quoting is None and '"' in self.text
         """Some writers of TSV quote cells, and others do not."""
         self._lines: list[bytes] = []
@@ -154,6 +159,12 @@ class _Block:
                 self._add(row, problem, first, last)
             except BadRecord as bad:
                 self.batch.reject(first, bad, self.lines(first, first)[0])
+        if self.as_bytes:
+            del rows, row, self.text
+            for column in self.batch.columns:
+                for index in range(len(column)):
+                    column[index] = column[index].encode("latin-1")
+                    column[index] = column[index].decode()
         return self.batch
 
     def _add(self, row: list[str], problem: str | None, first: int, last: int) -> None:

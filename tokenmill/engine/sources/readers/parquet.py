@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable
+from tokenmill.engine.sources.readers import parquet_huge
 from tokenmill.engine.sources.readers.columns import MOST_ROWS, as_unreadable, decoded_size, needed, small_tables
 from tokenmill.engine.sources.readers.parquet_pages import CachedFile, ColumnBound, chunk_start
 from tokenmill.engine.sources.settings import Settings
@@ -25,7 +26,8 @@ class Table:
         with as_unreadable("Parquet"):
             self.file = pq.ParquetFile(file, buffer_size=BLOCK_SIZE, pre_buffer=False, page_checksum_verification=True)
             self.columns = needed(self.file.schema_arrow, settings)
-        self._has_dictionaries = any("dictionary<" in str(self.file.schema_arrow.field(name)) for name in self.columns)
+        self._schema = pa.schema([field for field in self.file.schema_arrow if field.name in self.columns])
+        self._has_dictionaries = any("dictionary<" in str(field) for field in self._schema)
         self.groups: int = self.file.num_row_groups
         self._leaves = [at for at, path in enumerate(self.file.reader.column_paths) if path[0] in self.columns]
 
@@ -55,20 +57,25 @@ class Table:
                 raise Unreadable(f"{TOO_LARGE}. Split it, or remove it", passed + 1)
             passed += self.rows(group)
             with as_unreadable("Parquet"):
-                # Joining dictionaries could overflow their indices.
-                for table in self._batches(group) if self._has_dictionaries else _joined(self._batches(group)):
+                if parquet_huge.applies(self._stream, self._schema, self.chunks(group)):
+                    batches = parquet_huge.tables(self._stream, self._schema, self.chunks(group), self.rows(group))
+                elif self._has_dictionaries:
+                    batches = self._batches(group)  # Joining them could overflow their indices.
+                else:
+                    batches = _joined(self._batches(group))
+                for table in batches:
                     yield from small_tables(table)
 
     def _batches(self, group: int) -> Iterator[pa.RecordBatch]:
         """About a megabyte each, going by the rows before, and never far more, going by the pages ahead."""
-        columns = [self.file.schema.column(leaf) for leaf in self._leaves]
-        # Pages do not say how the values of lists fall into rows.
-        max_rows = _MAX_ROWS_OF_LISTS if any(column.max_repetition_level for column in columns) else MOST_ROWS
-        bounds = [
-            ColumnBound(self._stream, chunk)
-            for column, chunk in zip(columns, self.chunks(group), strict=True)
-            if column.physical_type == "BYTE_ARRAY" and not column.max_repetition_level
-        ]
+        bounds, max_rows = [], MOST_ROWS
+        for leaf, chunk in zip(self._leaves, self.chunks(group), strict=True):
+            if chunk.physical_type == "BYTE_ARRAY":
+                bound = ColumnBound(self._stream, chunk)
+                if not self.file.schema.column(leaf).max_repetition_level:
+                    bounds.append(bound)
+                elif bound.fitting(chunk.num_values) < chunk.num_values:
+                    max_rows = _MAX_ROWS_OF_LISTS  # Page headers do not say how the values of lists fall into rows.
 
         def allowed(rows: int) -> int:
             for bound in bounds:
@@ -90,11 +97,12 @@ def _joined(tables: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     size = 0
     for table in tables:
-        if held and size + table.get_total_buffer_size() > BLOCK_SIZE // 2:
+        more = table.get_total_buffer_size()
+        if held and size + more > BLOCK_SIZE // 2:
             yield pa.concat_batches(held) if len(held) > 1 else held[0]
             held, size = [], 0
         held.append(table)
-        size += table.get_total_buffer_size()
+        size += more
     if held:
         yield pa.concat_batches(held) if len(held) > 1 else held[0]
 

@@ -7,8 +7,9 @@ import io
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +18,9 @@ from tokenmill.engine.arrays import Array, kernel
 
 MAX_BATCH_BYTES = 32 << 20
 
-# Field numbers and constants of parquet.thrift.
-_DECODED_SIZE, _STORED_SIZE, _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 2, 3, 5, 7, 8
-_VALUES, _ENCODING, _ENCODING_V2 = 1, 2, 4
 _DICTIONARY_ENCODINGS, _DELTA_BYTE_ARRAY = (2, 8), 7
 # Types of Thrift's compact protocol.
-_BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
+_TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
 _CACHE_BLOCK, _CACHE_BLOCKS = 1 << 14, 1 << 11
 
 
@@ -30,11 +28,50 @@ def chunk_start(chunk: Any) -> int:
     return min(filter(None, [chunk.data_page_offset, chunk.dictionary_page_offset]), default=0)
 
 
+@dataclass
+class Page:
+    start: int
+    size: int
+    stored_size: int
+    checksum: int | None
+    count: int
+    encoding: int
+    is_dictionary: bool = False
+    levels_size: int | None = None
+    """Only pages of version 2 give it in their header."""
+    is_compressed: bool = True
+
+    @property
+    def uses_dictionary(self) -> bool:
+        return self.encoding in _DICTIONARY_ENCODINGS
+
+
+def pages_of(file: BinaryIO, chunk: Any) -> Iterator[Page]:
+    """Yields with the file at each page's content. Stops at a damaged header, which is for the reader to report."""
+    position = chunk_start(chunk)
+    end = position + chunk.total_compressed_size
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        while position < end:
+            file.seek(position)
+            # The numbers are those of PageHeader's fields in parquet.thrift.
+            header = _read_struct(file)
+            common = file.tell(), header[2], header[3], header.get(4)
+            position = file.tell() + header[3]
+            if min(header[2], header[3]) < 0 or position > end:
+                return
+            if inner := header.get(5) or header.get(7):
+                yield Page(*common, inner[1], inner[2], is_dictionary=7 in header)
+            elif inner := header.get(8):
+                yield Page(
+                    *common, inner[1], inner[4], levels_size=inner[5] + inner[6], is_compressed=inner.get(7, True)
+                )
+
+
 class ColumnBound:
-    """Looks ahead in a column chunk that has one value for each row."""
+    """Looks ahead in a column chunk. Each value counts as a row, as it is outside lists."""
 
     def __init__(self, file: BinaryIO, chunk: Any) -> None:
-        self._unseen = _pages(file, chunk)
+        self._unseen = _row_sizes(file, chunk)
         self._pages: deque[tuple[int, int]] = deque()
 
     def fitting(self, rows: int) -> int:
@@ -60,34 +97,25 @@ class ColumnBound:
         return page is not None
 
 
-def _pages(file: BinaryIO, chunk: Any) -> Iterator[tuple[int, int]]:
+def _row_sizes(file: BinaryIO, chunk: Any) -> Iterator[tuple[int, int]]:
     """For each data page, its number of values and the bytes to allow for each."""
-    position, longest = chunk_start(chunk), 0
-    end = position + chunk.total_compressed_size
-    with suppress(ValueError, LookupError, TypeError, RecursionError):  # Arrow's reader will name the damage.
-        while position < end:
-            file.seek(position)
-            header = _read_struct(file)
-            size, stored = header[_DECODED_SIZE], header[_STORED_SIZE]
-            position = file.tell() + stored
-            if min(size, stored) < 0 or position > end:
-                return
-            if _DICTIONARY_PAGE in header:
-                repeats = chunk.num_values - header[_DICTIONARY_PAGE][_VALUES]
-                # Most dictionaries hold each row's text once, and need not be inflated twice to see that they fit.
-                if repeats >= 0 and (repeats + 1) * size <= MAX_BATCH_BYTES:
-                    longest = size // max(1, chunk.num_values)
-                else:
-                    longest = _longest_entry(file.read(stored), size, chunk.compression)
-            elif page := header.get(_DATA_PAGE) or header.get(_DATA_PAGE_V2):
-                count, encoding = page[_VALUES], page[_ENCODING if _DATA_PAGE in header else _ENCODING_V2]
-                if isinstance(file, CachedFile):
-                    file.prefetch(position)
-                if encoding in _DICTIONARY_ENCODINGS:
-                    yield count, longest
-                else:
-                    # With delta encoding, every value may repeat the longest.
-                    yield count, size if encoding == _DELTA_BYTE_ARRAY else size // max(1, count)
+    longest = 0
+    for page in pages_of(file, chunk):
+        if page.is_dictionary:
+            repeats = chunk.num_values - page.count
+            # Most dictionaries hold each row's text once, and need not be inflated twice to see that they fit.
+            if repeats >= 0 and (repeats + 1) * page.size <= MAX_BATCH_BYTES:
+                longest = page.size // max(1, chunk.num_values)
+            else:
+                longest = _longest_entry(file.read(page.stored_size), page.size, chunk.compression)
+            continue
+        if isinstance(file, CachedFile):
+            file.prefetch(page.start + page.stored_size)
+        if page.uses_dictionary:
+            yield page.count, longest
+        else:
+            # With delta encoding, every value may repeat the longest.
+            yield page.count, page.size if page.encoding == _DELTA_BYTE_ARRAY else page.size // max(1, page.count)
 
 
 def _longest_entry(page: bytes, size: int, compression: str) -> int:
@@ -113,7 +141,7 @@ def _longest_prefixed(data: Array) -> int:
 
 
 def _read_struct(file: BinaryIO) -> dict[int, Any]:
-    """The integers and inner structs of a Thrift struct, by field number. A page header has no other that matters."""
+    """The numbers, flags and inner structs of a Thrift struct, by field number."""
     fields: dict[int, Any] = {}
     number = 0
     while tag := file.read(1)[0]:
@@ -124,26 +152,26 @@ def _read_struct(file: BinaryIO) -> dict[int, Any]:
         elif kind == _STRUCT:
             fields[number] = _read_struct(file)
         elif kind == _BINARY:
-            file.seek(_read_varint(file), io.SEEK_CUR)
-        elif kind not in _BOOLEANS:
+            file.seek(read_varint(file) % (1 << 31), io.SEEK_CUR)
+        elif kind in (_TRUE, _FALSE):
+            fields[number] = kind == _TRUE
+        else:
             raise ValueError(kind)
     return fields
 
 
-def _read_varint(file: BinaryIO) -> int:
+def read_varint(file: IO[bytes]) -> int:
     value = 0
-    for shift in range(0, 35, 7):
+    for shift in range(0, 70, 7):
         byte = file.read(1)[0]
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value
-    while file.read(1)[0] >= 0x80:  # Only a statistic is so large.
-        pass
-    return 0
+    raise ValueError("a number has no end")
 
 
 def _read_signed(file: BinaryIO) -> int:
-    value = _read_varint(file)
+    value = read_varint(file)
     return (value >> 1) ^ -(value & 1)
 
 

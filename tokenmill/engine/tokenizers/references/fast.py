@@ -153,17 +153,25 @@ class FastReference:
         return Ragged.from_lists([encoding.ids for encoding in encodings])
 
     def _encode_long(self, text: str) -> Iterator[Array]:
-        """The ids, a window at a time. A window that lies inside one word cannot be cut, and joins the next."""
+        done = 0
+        for _, end, encoding, count in self._windows(text):
+            yield np.array(encoding.ids[:count], np.uint32)
+            done = end
+        yield self._encode_long_word(text[done:])
+
+    def _windows(self, text: str) -> Iterator[tuple[int, int, Any, int]]:
+        """Consecutive parts, short of the text's end: the start, the end, an encoding from the start, and how many
+        of its tokens are the part's. A window that lies inside one word cannot be cut, and joins the next."""
         start, stop, stride = 0, _WINDOW, _WINDOW
         while len(text) - stop > _WINDOW:
             if stop - start <= 2 * _WINDOW or len(self._words(text[stop - _WINDOW : stop])[1]) > _MARGIN_WORDS:
-                if found := self._settled(text[start:stop]):
-                    yield found[0]
-                    start, stride = start + found[1], _WINDOW
+                if found := self._find_cut(text[start:stop]):
+                    cut, encoding, count = found
+                    yield start, start + cut, encoding, count
+                    start, stride = start + cut, _WINDOW
                 elif stop - start > 2 * _WINDOW:
                     stride *= 2  # Keeps the time linear if no cut ever holds.
             stop += stride
-        yield self._encode_long_word(text[start:])
 
     def _words(self, text: str) -> tuple[Array, Array, Any]:
         """The ids, the index of each word's first, and the library's encoding."""
@@ -171,18 +179,22 @@ class FastReference:
         firsts = np.flatnonzero(np.diff(np.array(encoding.word_ids, np.int32), prepend=-1))
         return np.array(encoding.ids, np.uint32), firsts, encoding
 
-    def _settled(self, window: str) -> tuple[Array, int] | None:
-        """The first ids of a window, which no later text can change, and the number of characters that they cover.
+    def _find_cut(self, window: str) -> tuple[int, Any, int] | None:
+        """A position before which no later text can change the ids, the window's encoding, and its tokens before that.
 
         The model sees one word at a time, and no step of a tokenizer with seams looks more than a few words ahead.
         So a cut holds if it lies well before the end, and starting afresh there gives the same words and ids.
         """
         ids, firsts, encoding = self._words(window)
         for first in firsts[1:-_MARGIN_WORDS][-_CUTS_TRIED:].tolist():
-            cut = encoding.token_to_chars(first)[0]
-            rest, rest_firsts, _ = self._words(window[cut:])
-            if np.array_equal(rest, ids[first:]) and np.array_equal(rest_firsts + first, firsts[firsts >= first]):
-                return ids[:first], cut
+            cut, token_end = encoding.token_to_chars(first)
+            rest, rest_firsts, afresh = self._words(window[cut:])
+            if (
+                np.array_equal(rest, ids[first:])
+                and np.array_equal(rest_firsts + first, firsts[firsts >= first])
+                and afresh.token_to_chars(0) == (0, token_end - cut)
+            ):
+                return cut, encoding, first
         return None
 
     def _encode_long_word(self, text: str) -> Array:
@@ -247,8 +259,18 @@ class AliasedReference(FastReference):
 
     def encode_with_offsets(self, text: str) -> tuple[Array, Array]:
         """The ids, and the (start, end) of each in characters."""
-        encoding = self._backend.encode(text, add_special_tokens=False)
-        return np.array(encoding.ids, np.uint32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
+        ids, offsets = [], []
+
+        def add(start: int, encoding: Any, count: int | None = None) -> None:
+            ids.append(np.array(encoding.ids[:count], np.uint32))
+            offsets.append(np.array(encoding.offsets[:count], np.int64).reshape(-1, 2) + start)
+
+        done = 0
+        for start, end, encoding, count in self._windows(text) if len(text) > _LONG_TEXT and self.seams else ():
+            add(start, encoding, count)
+            done = end
+        add(done, self._backend.encode(text[done:], add_special_tokens=False))
+        return np.concatenate(ids), np.concatenate(offsets)
 
 
 load = FastReference
