@@ -5,6 +5,7 @@ import secrets
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +14,9 @@ import xxhash
 
 # Small enough to stay in the processor's cache between reading and hashing.
 READ_SIZE = 1 << 20
+
+_MOUNTS = Path("/proc/self/mountinfo")
+_RENUMBERING_FILE_SYSTEMS = ("fuse", "virtiofs", "9p", "vfat", "exfat")
 
 _let_go_lately: deque[tuple[Path, int, int]] = deque(maxlen=8)
 
@@ -54,7 +58,23 @@ def stamp(path: Path | str) -> str | None:
         status = os.stat(path)  # noqa: PTH116 - called for every input file, and Path() costs more than stat
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+    inode = status.st_ino if _keeps_inode_numbers(status.st_dev) else 0
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{inode}"
+
+
+def still_has_stamp(path: Path | str, recorded: str | None) -> bool:
+    """For a stamp that another host may have taken, which may see the same file under another inode number."""
+    return (stamp(path) or "").rpartition("-")[0] == (recorded or "").rpartition("-")[0]
+
+
+@cache
+def _keeps_inode_numbers(device: int) -> bool:
+    """Mounts of buckets, and some others, number their files afresh each time and on each host."""
+    with suppress(OSError):
+        for mount in _MOUNTS.read_text(errors="replace").splitlines():
+            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return not mount.partition(" - ")[2].startswith(_RENUMBERING_FILE_SYSTEMS)
+    return True
 
 
 def sync(path: Path) -> None:

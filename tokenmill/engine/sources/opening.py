@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 from tokenmill.engine.errors import StartOver, TokenmillError
-from tokenmill.engine.files import stamp
+from tokenmill.engine.files import still_has_stamp
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import Unreadable
@@ -16,7 +16,7 @@ from tokenmill.engine.sources.streams import BLOCK_SIZE, foreign_content, peek, 
 
 def check_unchanged(files: Iterable[File]) -> None:
     for file in files:
-        if file.place == "local" and stamp(file.path) != file.stamp:
+        if file.place == "local" and not still_has_stamp(file.path, file.stamp):
             raise StartOver(f"{file.name} changed while it was read (--settle leaves such files for the next run)")
 
 
