@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tokenmill.engine.errors import StartOver, TokenmillError
+from tokenmill.engine.errors import Blocked, StartOver, TokenmillError
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.sources.cutting import Cuts, count_all, cut, cuts_key, shard_of
 from tokenmill.engine.sources.fetching import remote_files, with_copies
@@ -50,7 +50,7 @@ class _File:
             self.event = next(self.events)
         except StopIteration:
             self.event, self.ended = None, True
-        except (StartOver, InterruptedError):
+        except (StartOver, Blocked, InterruptedError):
             raise
         except Exception as error:
             self.event, self.ended, self.failure = None, True, error

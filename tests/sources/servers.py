@@ -46,7 +46,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, dict(self.headers)))
-        self.route(unquote(urlsplit(self.path).path))
+        if refusal := self.server.refuse(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            return self.answer(refusal[0], headers=refusal[1])
+        return self.route(unquote(urlsplit(self.path).path))
 
     do_HEAD = do_POST = do_GET
 
@@ -58,10 +61,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class HubHandler(Handler):
-    """`files` maps each data set's id to its revisions, and those to their files."""
+    """`files` maps each repository's id to its revisions, and those to their files."""
 
     def route(self, path):
-        match = re.fullmatch(r"(/api)?/datasets/([^/]+/[^/]+)(?:/(\w[\w-]*)/([^/]+)/?(.*))?", path)
+        if path == "/xet-token":
+            access = {"X-Xet-Cas-Url": f"{self.server.url}/cas", "X-Xet-Access-Token": "signed"}
+            return self.answer(200, headers=access | {"X-Xet-Token-Expiration": 2**32})
+        match = re.fullmatch(r"(/api)?(?:/datasets|/models)?/([^/]+/[^/]+)(?:/(\w[\w-]*)/([^/]+)/?(.*))?", path)
         if not match or match[2] not in self.server.files:
             return self.answer(401, headers={"X-Error-Code": "RepoNotFound"})
         _, id, verb, revision, inner = match.groups()
@@ -74,6 +80,9 @@ class HubHandler(Handler):
         folders = {name[: slash.start()] for name in files for slash in re.finditer("/", name)}
         entries = [{"type": "directory", "path": name, "oid": "0" * 40} for name in sorted(folders)]
         entries += [_described(name, data) for name, data in files.items()]
+        if self.lacks_access(id):
+            for entry in (entry for entry in entries if "lfs" in entry):
+                entry["lfs"]["oid"] = "*" * 64
         if verb == "paths-info":
             asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
             return self.send_json([entry for entry in entries if entry["path"] in asked])
@@ -84,13 +93,18 @@ class HubHandler(Handler):
             return self.send_json([entry for entry in entries if re.fullmatch(below, entry["path"])])
         return self.send_json({"id": id, "sha": commit_of(files), "siblings": [{"rfilename": name} for name in files]})
 
+    def lacks_access(self, id):
+        return "gated" in id and self.headers.get("Authorization") != "Bearer hf_granted"
+
     def resolve(self, id, files, name):
         headers = {"X-Repo-Commit": commit_of(files)}
-        if "gated" in id and self.headers.get("Authorization") != "Bearer hf_granted":
+        if self.lacks_access(id):
             return self.answer(403, headers={"X-Error-Code": "GatedRepo"})
         if name not in files:
             return self.answer(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
         entry = _described(name, files[name])
+        if "xet" in id and "lfs" in entry:
+            headers |= {"X-Xet-Hash": entry["lfs"]["oid"], "X-Xet-Refresh-Route": f"{self.server.url}/xet-token"}
         return self.send_file(files[name], headers | {"ETag": f'"{entry.get("lfs", entry)["oid"]}"'})
 
 
@@ -129,6 +143,7 @@ def serving(handler=Handler):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.files, server.faults, server.requests, server.headers = {}, [], [], {}
+        server.refuse = lambda request: None  # Or a status and its headers.
         server.ranges, server.sent, server.delivered = True, 0, 0
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

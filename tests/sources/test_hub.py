@@ -48,7 +48,8 @@ DATA_SETS = {
 
 
 def environment(server, home):
-    return {"HF_ENDPOINT": server.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub"), "HF_TOKEN": ""}
+    places = {"HF_ENDPOINT": server.url, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
+    return places | {"HF_TOKEN": "", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
 
 
 @contextmanager

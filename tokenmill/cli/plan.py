@@ -45,6 +45,7 @@ def _figures(plan: "Plan") -> Iterator[str]:
     yield from ["", *table_lines(sources), "", *table_lines(splits), ""]
 
     sizes = {"of output": plan.disk.output, "more in the cache": plan.disk.cache, "while it runs": plan.disk.temporary}
+    sizes["more in the Hugging Face cache"] = plan.disk.hub_cache
     needs = ", ".join(f"{format_size(size)} {name}" for name, size in sizes.items() if size)
     yield "dropped  " + (", ".join(f"{count:,} {reason}" for reason, count in plan.dropped.items()) or "nothing")
     yield f"disk     {needs or 'nothing'}" + (f"; {format_size(plan.free)} is free" if plan.free else "")

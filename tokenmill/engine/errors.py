@@ -11,6 +11,10 @@ class TokenmillError(Exception):
     """Something that the user must put right. The message names the cause and the remedy."""
 
 
+class Blocked(TokenmillError):
+    """A service refuses all further requests, so the other files are not tried."""
+
+
 class PassingFault(Exception):
     """A fault that may be gone in a moment, so the task is retried."""
 

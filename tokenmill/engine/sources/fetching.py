@@ -38,7 +38,12 @@ def saved_listing(job: Job, address: Address) -> Path:
 def find_remote(job: Job, address: Address) -> Found:
     """What the server lists, or if it cannot be reached, what it listed when files were last fetched from it."""
     path = saved_listing(job, address)
-    saved = read_sealed(path, Found)
+    if address.place == "hub":
+        from tokenmill.engine.sources.places import hub
+
+        saved = hub.read_listing(path)
+    else:
+        saved = read_sealed(path, Found)
 
     def ask() -> Found:
         try:
@@ -123,10 +128,30 @@ def _from_hub(job: Job, file: File) -> Path:
 
     if (path := hub.cached(job, file)) and _matches(path, file):
         return path
-    path = patiently(lambda: hub.download(job, file, again=path is not None))
-    if not _matches(path, file):
-        raise Interrupted(f"{file.name} does not match the Hub's checksum.")
-    return path
+    again = path is not None
+    if not (blob := hub.blob_path(job, file)):
+        return patiently(lambda: hub.download(job, file, again=again))
+    partial = _partial_of(job, file, blob)
+    if not partial.exists():
+        with suppress(Interrupted):
+            if _matches(path := hub.download(job, file, again=again), file):
+                return path
+    # Plain requests go on from the last byte, and need none of Xet's servers.
+    _transfer(job, file, partial)
+    if _matches(partial, file):
+        partial.replace(blob)
+        if (path := hub.cached(job, file)) and path != blob.resolve():
+            path.unlink()  # A damaged copy, in a cache without symbolic links.
+        path = patiently(lambda: hub.download(job, file, again=False))  # This finds the blob, and links to it.
+        if path == blob.resolve() or _matches(path, file):
+            return path
+    partial.unlink(missing_ok=True)
+    raise Interrupted(f"{file.name} does not match the Hub's checksum.")
+
+
+def _partial_of(job: Job, file: File, path: Path) -> Path:
+    # Sources may share a file, and builds a cache, but only one build at a time has an output folder.
+    return path.with_suffix(f".{key_of(job.folders.home, socket.gethostname(), file.origin)[:16]}.partial")
 
 
 def _download(job: Job, file: File) -> Path:
@@ -138,8 +163,7 @@ def _download(job: Job, file: File) -> Path:
 
     if is_whole():
         return path
-    # Sources may share a file, and builds a cache, but only one build at a time has an output folder.
-    partial = path.with_suffix(f".{key_of(job.folders.home, socket.gethostname(), file.origin)[:16]}.partial")
+    partial = _partial_of(job, file, path)
     mark = f".{key_of(file.origin)[:16]}.wanted"
     write_atomically(path.with_suffix(mark), b"")
     checksum = _transfer(job, file, partial)
@@ -182,8 +206,11 @@ def _transfer(job: Job, file: File, partial: Path) -> str:
                 if copy.tell() >= size + _CHECKPOINT_SIZE:
                     size = copy.tell()
                     save()
-        except Interrupted:
-            save()
+        except (Interrupted, TokenmillError):
+            if copy.tell():
+                save()
+            else:
+                partial.unlink()
             raise
     checkpoint.unlink(missing_ok=True)
     return digest.hexdigest()

@@ -34,6 +34,16 @@ def changed(file: File) -> StartOver:
     return StartOver(f"{file.name} changed while it was fetched")
 
 
+def retry_after(status: int, headers: Any) -> str | None:
+    """How long a server asks us to wait. The Hub says so only in `RateLimit`, which it sends with every answer."""
+    if status == 429 and "RateLimit" in headers:
+        from huggingface_hub.utils import parse_ratelimit_headers
+
+        if (limit := parse_ratelimit_headers(headers)) and limit.remaining == 0:
+            return str(limit.reset_in_seconds + 1)
+    return headers.get("Retry-After")
+
+
 def _seconds(retry_after: str | None) -> float:
     try:
         if retry_after and not retry_after.strip().isdigit():

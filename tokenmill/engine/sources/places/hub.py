@@ -1,32 +1,38 @@
 """Data sets on the Hugging Face Hub: hf://datasets/OWNER/NAME, then optionally @REVISION and a path or glob."""
 
+import errno
+import os
 import re
+import traceback
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors, utils
+from msgspec import structs
 
 from tokenmill.engine.disk import read_sealed
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.errors import Blocked, TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.recipe.urls import split_login
+from tokenmill.engine.remote.hub import LOG_IN, fault_in, raising_hidden_faults
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
 from tokenmill.engine.sources.places import Address, Entry, Found, short_names
 from tokenmill.engine.sources.places.bucket import ranged
-from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable
+from tokenmill.engine.sources.remote import Interrupted, Unreachable
 
 _URL = re.compile(r"hf://datasets/([^/@]+(?:/[^/@]+)?)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)")
 _READABLE = ("json", "parquet", "arrow", "csv", "text")
 _UNITS = {"paragraph": "block", "document": "file"}
 """A card's `sample_by`, where it is not the line."""
 _PATHS_AT_ONCE = 500
-_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
+_CHECKSUM = re.compile(r"sha256:[0-9a-f]{64}|git:[0-9a-f]{40}")
+"""To those without access, a gated data set lists asterisks instead."""
 
 
 class _Request(NamedTuple):
@@ -40,7 +46,7 @@ def _request(job: Job, address: Address) -> tuple[_Request, list[str]]:
     source = job.recipe.sources[address.origin[0]]
     url, login = split_login(address.url)
     if login or not (match := _URL.fullmatch(url)):
-        raise TokenmillError(f"{address.name}: write hf://datasets/OWNER/NAME, and for a private set, {_LOG_IN}.")
+        raise TokenmillError(f"{address.name}: write hf://datasets/OWNER/NAME, and for a private set, {LOG_IN}.")
     config = job.recipe.option(source, "config")
     current = short_names.current(match[1], config)
     revision = unquote(match[2]) if match[2] else job.recipe.option(source, "revision")
@@ -50,10 +56,24 @@ def _request(job: Job, address: Address) -> tuple[_Request, list[str]]:
 
 def saved_listing(job: Job, address: Address) -> Path:
     """Beside the files, so that any build that finds them offline finds this too."""
-    return _cache(job) / ".tokenmill" / key_of(constants.ENDPOINT, _request(job, address)[0])
+    return cache_folder(job) / ".tokenmill" / key_of(constants.ENDPOINT, _request(job, address)[0])
 
 
-def _cache(job: Job) -> Path:
+def read_listing(path: Path) -> Found | None:
+    """A saved listing. An earlier version may have saved checksums that were masked."""
+    if found := read_sealed(path, Found):
+        for entry in found.entries:
+            entry.file = _without_masked_checksum(entry.file)
+    return found
+
+
+def _without_masked_checksum(file: File) -> File:
+    if _CHECKSUM.fullmatch(file.checksum or ""):
+        return file
+    return structs.replace(file, checksum=None, stamp=file.path + file.text_unit)  # The path names the commit.
+
+
+def cache_folder(job: Job) -> Path:
     return Path(job.recipe.hub_cache_dir or constants.HF_HUB_CACHE).expanduser().resolve()
 
 
@@ -64,24 +84,25 @@ def _explained(id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+        # A download that cannot start raises a ValueError if it was forced, and otherwise a LocalEntryNotFoundError.
+        is_wrapped = type(error) in (ValueError, errors.LocalEntryNotFoundError)
+        cause = error.__cause__ if is_wrapped and error.__cause__ else error
         kinds = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, errors.GatedRepoError) or "is a gated dataset" in str(cause):
             page = f"{constants.ENDPOINT}/datasets/{id}"
-            raise TokenmillError(f"{name} is gated. Ask for access at {page}, then {_LOG_IN}.") from None
+            raise Blocked(f"{name} is gated. Ask for access at {page}, then {LOG_IN}.") from None
         if isinstance(cause, errors.HFValidationError):
             advice = "Write hf://datasets/OWNER/NAME, and give a configuration with --config."
             raise TokenmillError(f"{name} is not a valid name. {advice}") from None
         if isinstance(cause, errors.RevisionNotFoundError):
             raise TokenmillError(f"{name} has no such branch, tag or commit. Check --revision.") from None
         if isinstance(cause, errors.RepositoryNotFoundError):
-            advice = short_names.copies_of(id) or f"Check the name, or if it is private, {_LOG_IN}."
+            advice = short_names.copies_of(id) or f"Check the name, or if it is private, {LOG_IN}."
             raise TokenmillError(f"{name} does not exist on the Hub, or is private. {advice}") from None
         if isinstance(cause, errors.HfHubHTTPError):
-            answer = f"{name}: the Hub answered {cause.response.status_code}."
-            if cause.response.status_code in PASSING_STATUSES:
-                raise Interrupted(answer, cause.response.headers.get("Retry-After")) from None
-            raise TokenmillError(f"{answer} Check the path, and that your token may read this data set.") from None
+            advice = "Check the path, and that your token may read this data set."
+            refusal = TokenmillError(f"{name}: the Hub answered {cause.response.status_code}. {advice}")
+            raise fault_in(name, cause.response) or refusal from None
         if isinstance(cause, errors.OfflineModeIsEnabled):
             raise Unreachable(f"{name} is not in the cache, and HF_HUB_OFFLINE is set.", final=True) from None
         if kinds & {"ConnectError", "ConnectTimeout", "ProxyError", "LocalEntryNotFoundError"}:
@@ -96,11 +117,17 @@ def find(job: Job, address: Address) -> Found:
     with _explained(request.id):
         commit = hub.dataset_info(request.id, revision=request.revision, expand=["sha"], timeout=15).sha
         # A commit never changes, and asking `datasets` takes seconds.
-        found = read_sealed(saved_listing(job, address), Found)
-        if not found or found.details["commit"] != commit:
+        found = read_listing(saved_listing(job, address))
+        if not found or found.details["commit"] != commit or _unchecked(found):
             found = (_by_path if request.path else _by_config)(request, str(commit))
+            if unchecked := _unchecked(found):
+                hub.get_hf_file_metadata(hub.hf_hub_url(**_parts(unchecked[0])))  # Raises if access is lacking.
     found.notes = notes
     return found
+
+
+def _unchecked(found: Found) -> list[File]:
+    return [entry.file for entry in found.entries if not entry.file.checksum]
 
 
 def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None, unit: str = "") -> Entry:
@@ -114,7 +141,7 @@ def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = N
         place="hub",
         checksum=checksum,
     )
-    return Entry(relative, file, split=split)
+    return Entry(relative, _without_masked_checksum(file), split=split)
 
 
 def _by_path(request: _Request, commit: str) -> Found:
@@ -139,8 +166,10 @@ def _by_config(request: _Request, commit: str) -> Found:
 
     name = f"hf://datasets/{request.id}"
     datasets.disable_progress_bars()
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report the data set's name to another server.
     try:
-        builder = datasets.load_dataset_builder(name, request.config, revision=commit)
+        with raising_hidden_faults(name):
+            builder = datasets.load_dataset_builder(name, request.config, revision=commit)
     except (ValueError, RuntimeError, FileNotFoundError) as error:
         if "gated dataset" in str(error):
             raise
@@ -181,14 +210,46 @@ def _parts(file: File) -> dict[str, Any]:
 
 
 def cached(job: Job, file: File) -> Path | None:
-    path = hub.try_to_load_from_cache(cache_dir=_cache(job), **_parts(file))
+    path = hub.try_to_load_from_cache(cache_dir=cache_folder(job), **_parts(file))
     return Path(path).resolve() if isinstance(path, str) else None
 
 
+def blob_path(job: Job, file: File) -> Path | None:
+    """Where the Hugging Face cache keeps this content, for every commit that has it."""
+    if not file.checksum:
+        return None
+    repository = "--".join(["datasets", *_parts(file)["repo_id"].split("/")])
+    return cache_folder(job) / repository / "blobs" / file.checksum.partition(":")[2]
+
+
 def download(job: Job, file: File, *, again: bool) -> Path:
+    """With the Hub's client, which is the fastest way, but keeps nothing of a transfer that fails."""
     utils.disable_progress_bars()
-    with _explained(file.path.partition("@")[0]):
-        return Path(hub.hf_hub_download(cache_dir=_cache(job), force_download=again, **_parts(file))).resolve()
+    blob = blob_path(job, file)
+    # The client waits for any other transfer of this file, so those that remain after it were killed.
+    leftovers = list(blob.parent.glob(f"{blob.name}.*.incomplete")) if blob else []
+    with _explained(file.path.partition("@")[0]), _xet_faults_explained(file):
+        path = hub.hf_hub_download(cache_dir=cache_folder(job), force_download=again, **_parts(file))
+    for leftover in leftovers:
+        with suppress(OSError):
+            leftover.unlink()
+    return Path(path).resolve()
+
+
+@contextmanager
+def _xet_faults_explained(file: File) -> Iterator[None]:
+    """Xet, which carries large files, raises Python's own errors, and gives the disk's only as text."""
+    try:
+        yield
+    except Exception as error:
+        if not any(frame.name == "xet_get" for frame in traceback.extract_tb(error.__traceback__)):
+            raise
+        if isinstance(error, errors.HfHubHTTPError):
+            raise
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code), file.name) from None
+        raise Interrupted(f"{file.name}: the transfer failed ({type(error).__name__}).") from None
 
 
 def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:

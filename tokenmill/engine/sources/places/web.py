@@ -14,14 +14,14 @@ from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from tokenmill import __version__
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.errors import Blocked, TokenmillError
 from tokenmill.engine.files import key_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.recipe.urls import split_login
 from tokenmill.engine.sources.compression import SUFFIXES
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.places import Address, Entry, Found
-from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable, changed
+from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable, changed, retry_after
 from tokenmill.engine.sources.streams import BLOCK_SIZE
 
 _TIMEOUT, _FIRST_TIMEOUT = 60, 15
@@ -67,7 +67,9 @@ def _get(address: Address, span: str | None, timeout: float = _TIMEOUT) -> Itera
         error.close()
         answer = f"{address.name}: the server answered {error.code}."
         if error.code in PASSING_STATUSES:
-            raise Interrupted(answer, error.headers.get("Retry-After")) from None
+            raise Interrupted(answer, retry_after(error.code, error.headers)) from None
+        if error.code == 402:
+            raise Blocked(f"{answer} The download allowance is spent. Run again when it is renewed.") from None
         if error.code == 416:
             raise TokenmillError(f"{address.name} is empty, or has become shorter. Check the file.") from None
         raise TokenmillError(f"{answer} {_REMEDIES.get(error.code, 'Check the URL')}.") from None

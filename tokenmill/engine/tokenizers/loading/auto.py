@@ -5,23 +5,35 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tokenmill.engine.errors import PassingFault, TokenmillError
+from tokenmill.engine.errors import Blocked, PassingFault, TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
 
 _SAMPLE = "In 2024, 1234567 naïve cafés  didn't\tpay $3.50...\n\n  - ǅ ﬁ 中文 Привет 😀 x\r\n"
 _NETWORK_TROUBLE = re.compile(r"connect|timed out|\b(429|50[0234])\b", re.IGNORECASE)
+_HUB_FAULT = 75
+"""The exit status of a child that has printed one."""
 # These describe the machine or the call, not the tokenizer.
 _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "revision")
 
 
 def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False) -> None:
+    from tokenmill.engine.sources.remote import patiently
+
+    patiently(lambda: _run_child(name, folder, trust, commit, online))
+
+
+def _run_child(name: str, folder: Path, trust: bool, commit: str, online: bool) -> None:
+    from tokenmill.engine.sources.remote import Interrupted
+
     environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     environment |= {"TRANSFORMERS_VERBOSITY": "error", "PYTHONHASHSEED": "0"}
+    environment["HF_HUB_DISABLE_XET"] = "1"  # These files are too small to gain from it, and it has faults of its own.
     if not online:
         environment["HF_HUB_OFFLINE"] = "1"
     child = subprocess.run(
@@ -34,6 +46,9 @@ def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "
     )
     if child.returncode == 0:
         return
+    if child.returncode == _HUB_FAULT:
+        message, passing, retry_after = json.loads(child.stdout.splitlines()[-1])
+        raise Interrupted(message, retry_after) if passing else Blocked(message)
     cause = (child.stderr.strip().splitlines() or [f"exit status {child.returncode}"])[-1][:400]
     if "trust_remote_code" in child.stderr and not trust:
         raise TokenmillError(f"The tokenizer {name} runs its own code. If you trust it, add --trust-remote-code.")
@@ -43,12 +58,15 @@ def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "
 
 
 def _save(name: str, folder: Path, trust: bool, commit: str) -> None:
+    from huggingface_hub import is_offline_mode
     from transformers import AutoTokenizer
 
+    from tokenmill.engine.remote.hub import raising_hidden_faults
     from tokenmill.engine.tokenizers.references import fast
 
     options = {"revision": commit} if commit else {}
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust, **options)
+    with raising_hidden_faults(f"--tokenizer {name}") if commit and not is_offline_mode() else nullcontext():
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust, **options)
     vocab = tokenizer.get_vocab()
     controls = {token: vocab[token] for token in tokenizer.all_special_tokens if token in vocab}
     controls |= {added.content: token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
@@ -128,6 +146,9 @@ if __name__ == "__main__":
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         _save(_name, Path(_folder), _trust, _commit)
+    except (Blocked, PassingFault) as fault:
+        print(json.dumps([str(fault), isinstance(fault, PassingFault), getattr(fault, "retry_after", None)]))
+        sys.exit(_HUB_FAULT)
     except Exception as error:
         sys.exit(" ".join(str(error).split()) or repr(error))
     # Tearing down a large vocabulary takes a noticeable moment.

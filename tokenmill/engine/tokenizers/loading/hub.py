@@ -32,8 +32,18 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
+    from tokenmill.engine.sources.remote import patiently
+
+    revision = patiently(lambda: _ask(name, known, endpoint))
+    shelf.write(record, revision)
+    return revision
+
+
+def _ask(name: str, known: Revision | None, endpoint: str) -> Revision:
     import huggingface_hub as hub
     from huggingface_hub import errors
+
+    from tokenmill.engine.remote.hub import fault_in
 
     try:
         fetched = known.commit if known else _cached_commit(name)
@@ -41,26 +51,25 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
     except errors.HFValidationError:
         raise TokenmillError(f"--tokenizer {name} is not a file, a folder or a Hub id. Check the path.") from None
     except Exception as error:  # The HTTP client's errors share no base with the Hub's.
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        response = getattr(error, "response", None)
+        status = getattr(response, "status_code", None)
         if fetched:
-            revision = Revision(fetched, time.time(), endpoint, online=False)
-        elif status in (401, 403, 404):
+            # A limit may have cut the last download short, so files that are not here must still be asked for.
+            return Revision(fetched, time.time(), endpoint, online=status in (402, 429))
+        if status in (401, 403, 404):
             raise TokenmillError(
                 f"--tokenizer {name} is not a file or folder, and the Hub gives no such tokenizer (HTTP {status}). "
                 "Check the spelling; for a private or gated one, run `hf auth login`."
             ) from None
-        elif status:
-            raise PassingFault(f"The Hub answered HTTP {status} for the tokenizer {name}.") from None
-        else:
-            cause = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "the Hub is out of reach"
-            raise TokenmillError(
-                f"--tokenizer {name} is not a file or folder, has not been fetched, and {cause}. "
-                "Run `tokenmill download` with the same arguments where there is a network, or give a folder."
-            ) from None
-    else:
-        revision = Revision(newest, time.time(), endpoint, online=True)
-    shelf.write(record, revision)
-    return revision
+        if status:
+            unknown = PassingFault(f"The Hub answered HTTP {status} for the tokenizer {name}.")
+            raise fault_in(f"--tokenizer {name}", response) or unknown from None
+        cause = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "the Hub is out of reach"
+        raise TokenmillError(
+            f"--tokenizer {name} is not a file or folder, has not been fetched, and {cause}. "
+            "Run `tokenmill download` with the same arguments where there is a network, or give a folder."
+        ) from None
+    return Revision(newest, time.time(), endpoint, online=True)
 
 
 def _cached_commit(name: str) -> str | None:
