@@ -3,13 +3,48 @@
 import json
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.sources.servers import Handler, serving
-from tokenmill.engine.errors import TokenmillError
+from tests.sources.servers import GoogleHandler, Handler, serving
+from tests.support import wait_until
+from tokenmill.engine.errors import PassingFault, TokenmillError
 from tokenmill.engine.remote.access import file_system
-from tokenmill.engine.remote.bucket import Bucket
+from tokenmill.engine.remote.bucket import Bucket, BucketClaims
+
+
+class S3Handler(Handler):
+    """Writes, and multipart copies. Each of `faults` is the status and the code of an answer to a PUT."""
+
+    protocol_version = "HTTP/1.1"  # The client waits for "100 Continue".
+
+    def do_PUT(self):
+        server, url = self.server, urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if server.faults:
+            status, code = server.faults.pop(0)
+            return self.answer(status, f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode())
+        if not (source := self.headers.get("x-amz-copy-source")):
+            server.files[url.path] = body
+            return self.answer(200)
+        server.copying.append(source)
+        server.may_copy.wait()
+        tag = f"{url.path}-{parse_qs(url.query)['partNumber'][0]}"
+        server.parts[tag] = server.files[f"/{source}"]
+        return self.answer(200, f"<CopyPartResult><ETag>{tag}</ETag></CopyPartResult>".encode())
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        if tags := re.findall(r"<ETag>(.*?)</ETag>", body):
+            self.server.files[urlsplit(self.path).path] = b"".join(self.server.parts[tag] for tag in tags)
+        self.answer(200, b"<Result><UploadId>upload</UploadId></Result>")
+
+    def do_DELETE(self):
+        self.server.requests.append((f"DELETE {self.path}", {}))
+        self.answer(204)
 
 
 def signers(server):
@@ -20,12 +55,17 @@ def signers(server):
 @pytest.fixture
 def s3(monkeypatch):
     s3fs = pytest.importorskip("s3fs")
-    with serving(Handler) as server:
+    with serving(S3Handler) as server:
         s3fs.S3FileSystem.clear_instance_cache()
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr("tokenmill.engine.sources.remote.sleep", lambda seconds: None)
         server.files["/bucket/out/a"] = b"content"
+        server.parts, server.copying, server.may_copy = {}, [], threading.Event()
+        server.may_copy.set()
         yield server
+        server.may_copy.set()
         s3fs.S3FileSystem.clear_instance_cache()
 
 
@@ -76,3 +116,78 @@ def test_a_secret_may_name_a_google_key_file(tmp_path):
     with pytest.raises(TokenmillError, match="must be the path of a key file") as refusal:
         Bucket("gs://bucket/out", secrets | {"GOOGLE_APPLICATION_CREDENTIALS": '{"private_key": "hunter2"}'})
     assert "hunter2" not in str(refusal.value)
+
+
+def put_pieces(s3, count):
+    pieces = {f"piece-{number}": b"%d," % number for number in range(count)}
+    s3.files |= {f"/bucket/out/{name}": content for name, content in pieces.items()}
+    return list(pieces), b"".join(pieces.values())
+
+
+def test_joins_sign_no_copy_that_must_wait_and_never_hold_up_a_claim(s3, monkeypatch):
+    from botocore.auth import SigV4Auth
+
+    signed, sign = [], SigV4Auth.add_auth
+    monkeypatch.setattr(SigV4Auth, "add_auth", lambda self, request: signed.append(request.url) or sign(self, request))
+    pieces, whole = put_pieces(s3, 40)
+    bucket = Bucket("s3://bucket/out")
+    s3.may_copy.clear()
+    with ThreadPoolExecutor() as threads:
+        try:
+            joins = [threads.submit(bucket.join, name, pieces) for name in ("first", "second")]
+            wait_until(lambda: len(s3.copying) == 10)
+            threads.submit(BucketClaims(bucket, "claims").write, "1", b"mine", new=False).result(timeout=30)
+            assert sum("partNumber" in url for url in signed) == 10
+        finally:
+            s3.may_copy.set()
+    assert [join.result() for join in joins] == [None, None]
+    assert s3.files["/bucket/out/first"] == s3.files["/bucket/out/second"] == whole
+
+
+def test_a_join_repeats_only_the_copies_that_failed(s3):
+    pieces, whole = put_pieces(s3, 20)
+    s3.faults += [(500, "InternalError"), (403, "RequestTimeTooSkewed")]
+    Bucket("s3://bucket/out").join("whole", pieces)
+    assert (s3.files["/bucket/out/whole"], len(s3.copying)) == (whole, 20)
+
+
+def test_a_join_that_is_refused_leaves_no_upload_open(s3):
+    s3.faults.append((400, "InvalidRequest"))
+    with pytest.raises(TokenmillError, match=r"refused \(InvalidRequest\)"):
+        Bucket("s3://bucket/out").join("whole", put_pieces(s3, 3)[0])
+    assert s3.requests[-1][0] == "DELETE /bucket/out/whole?uploadId=upload"
+
+
+@pytest.mark.parametrize("answer", [(409, "ConditionalRequestConflict"), (412, "PreconditionFailed")])
+def test_a_lost_race_for_a_new_object_is_told_from_a_fault(answer, s3):
+    s3.faults.append(answer)
+    with pytest.raises(FileExistsError):
+        Bucket("s3://bucket/out").write("claim", b"mine", new=True)
+    s3.faults.append((409, "OperationAborted"))
+    with pytest.raises(PassingFault):
+        Bucket("s3://bucket/out").write("claim", b"mine")
+
+
+def test_a_requester_pays_bucket_on_s3_is_read_once_the_user_agrees(s3):
+    s3.refuse = lambda request: request.headers.get("x-amz-request-payer") != "requester" and (403, {})
+    with pytest.raises(TokenmillError, match="FSSPEC_S3_REQUESTER_PAYS=1"):
+        Bucket("s3://bucket/out").read("a")
+    assert Bucket("s3://bucket/out", {"FSSPEC_S3_REQUESTER_PAYS": "1"}).read("a") == b"content"
+
+
+def test_a_requester_pays_bucket_on_google_is_read_once_the_user_agrees(monkeypatch):
+    fsspec = pytest.importorskip("gcsfs") and pytest.importorskip("fsspec")
+
+    class RequesterPays(GoogleHandler):
+        def route(self, path):
+            if "userProject=mine" in self.path:
+                return super().route(path)
+            message = "Bucket is a requester pays bucket but no user project provided."
+            return self.send_json({"error": {"code": 400, "message": message}}, 400)
+
+    with serving(RequesterPays) as server:
+        server.files["out/a"] = b"content"
+        monkeypatch.setitem(fsspec.config.conf, "gcs", {"token": "anon", "endpoint_url": server.url})
+        with pytest.raises(TokenmillError, match="set FSSPEC_GCS_REQUESTER_PAYS to your project"):
+            Bucket("gs://bucket/out").read("a")
+        assert Bucket("gs://bucket/out", {"FSSPEC_GCS_REQUESTER_PAYS": "mine"}).read("a") == b"content"

@@ -7,11 +7,19 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
-from tokenmill.engine.errors import PassingFault, TokenmillError, import_extra
+from tokenmill.engine.errors import Blocked, PassingFault, TokenmillError, import_extra
 from tokenmill.engine.recipe.urls import scheme_of, split_login
 from tokenmill.engine.sources.remote import PASSING_STATUSES, Interrupted, Unreachable
 
 _NO_ANSWER = ("EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError", "TransportError")
+_PASSING_S3_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest", "OperationAborted", "ConditionalRequestConflict")
+"""These come with a status of 400 or 409."""
+# S3 refuses a requester who has not agreed to pay just as it does one without access.
+_S3_ACCESS = (
+    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket, FSSPEC_S3_ANON=1; "
+    "for a requester-pays bucket, whose transfers you then pay for, FSSPEC_S3_REQUESTER_PAYS=1"
+)
+_GCS_ACCESS = "Set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
 _S3_OPTIONS = {
     "AWS_ACCESS_KEY_ID": "key",
     "AWS_SECRET_ACCESS_KEY": "secret",
@@ -85,6 +93,19 @@ def stamp_of(info: dict[str, Any]) -> str:
     return f"{info['size']}-{version}".replace('"', "")
 
 
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error of s3fs or gcsfs."""
+    if str(error).startswith("Bad Request:"):
+        return 400
+    status = _s3_answer(error).get("ResponseMetadata", {}).get("HTTPStatusCode") or getattr(error, "code", None)
+    return status if isinstance(status, int) else None
+
+
+def _s3_answer(error: BaseException) -> dict[str, Any]:
+    answer = getattr(error.__cause__ or error, "response", None)
+    return answer if isinstance(answer, dict) else {}
+
+
 @contextmanager
 def explained(url: str, name: str) -> Iterator[None]:
     """No library's message gets out, since it may quote a key. A refused conditional write stays as it is."""
@@ -95,17 +116,24 @@ def explained(url: str, name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise TokenmillError(f"{name}: no such file, folder or bucket. Check the URL.") from None
     except Exception as error:
-        kinds = {kind.__name__ for each in (error, error.__cause__) for kind in type(each).__mro__}
-        status = getattr(error, "code", None)
-        if kinds & {"PermissionError", "NoCredentialsError"} or status in (401, 403) or "Forbidden" in str(error):
-            remedy = (
-                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket, FSSPEC_S3_ANON=1"
-                if is_s3(url)
-                else "Set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
-            )
-            raise TokenmillError(f"{name}: access was refused. {remedy}.") from None
-        if kinds & set(_NO_ANSWER):
-            raise Unreachable(f"{name}: cannot reach the server.") from None
-        if "ParamValidationError" in kinds or (isinstance(status, int) and status not in PASSING_STATUSES):
-            raise TokenmillError(f"{name}: the request was refused ({type(error).__name__}). Check the URL.") from None
-        raise Interrupted(f"{name}: the request failed ({type(error).__name__}).") from None
+        raise _fault(url, name, error) from None
+
+
+def _fault(url: str, name: str, error: Exception) -> Exception:
+    kinds = {kind.__name__ for link in (error, error.__cause__) for kind in type(link).__mro__}
+    status, code = status_of(error), _s3_answer(error).get("Error", {}).get("Code")
+    reason = code or status or type(error).__name__
+    if code == "RequestTimeTooSkewed":  # The next try is signed afresh.
+        return Interrupted(f"{name}: the request's time was over 15 minutes off. Check this machine's clock.")
+    if not is_s3(url) and "requester pays" in str(error).lower():
+        return Blocked(
+            f"{name} is in a requester-pays bucket. To pay for it, set FSSPEC_GCS_REQUESTER_PAYS to your project's id."
+        )
+    if kinds & {"PermissionError", "NoCredentialsError"} or status in (401, 403) or "Forbidden" in str(error):
+        return TokenmillError(f"{name}: access was refused. {_S3_ACCESS if is_s3(url) else _GCS_ACCESS}.")
+    if kinds & set(_NO_ANSWER):
+        return Unreachable(f"{name}: cannot reach the server.")
+    is_refusal = status in range(300, 500) and status not in PASSING_STATUSES and code not in _PASSING_S3_CODES
+    if is_refusal or "ParamValidationError" in kinds:
+        return TokenmillError(f"{name}: the request was refused ({reason}). Check the URL.")
+    return Interrupted(f"{name}: the request failed ({reason}).")

@@ -1,15 +1,21 @@
 """The few things that tokenmill asks of S3 and Google Cloud Storage, with errors that say what to do."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.remote.access import explained, file_system, is_s3, stamp_of
+from tokenmill.engine.remote.access import explained, file_system, is_s3, stamp_of, status_of
+from tokenmill.engine.sources.remote import patiently
 
 _TRANSFER_SIZE = 1 << 25
+_S3_CONNECTIONS = 10
+"""As many as the client has, so that no signed request waits for one."""
 _MOST_COMPOSED = 32
 """Google Cloud Storage joins no more objects than this in one request."""
 
@@ -20,6 +26,7 @@ class Bucket:
     def __init__(self, url: str, secrets: Mapping[str, str] = {}, *, shared: bool = True) -> None:
         """`secrets` stand in for environment variables."""
         self.url, self._secrets = url, secrets
+        self._connections = threading.Semaphore(_S3_CONNECTIONS)
         self._root = url.partition("://")[2]
         with self._explained():
             self._store = file_system(url, secrets, shared=shared)
@@ -61,7 +68,13 @@ class Bucket:
     def write(self, name: str, content: bytes, *, new: bool = False) -> None:
         """With `new`, raise FileExistsError instead of replacing an object."""
         with self._explained():
-            self._store.pipe_file(self._path(name), content, mode="create" if new else "overwrite")
+            try:
+                self._store.pipe_file(self._path(name), content, mode="create" if new else "overwrite")
+            except Exception as error:
+                # S3 answers 409 while a rival's write is under way, and s3fs knows only Amazon's form of 412.
+                if new and status_of(error) in (409, 412):
+                    raise FileExistsError(name) from None
+                raise
 
     def download(self, name: str, size: int, file: BinaryIO) -> None:
         for start in range(0, size, _TRANSFER_SIZE):
@@ -100,8 +113,36 @@ class Bucket:
                     self._store.merge(path, group)
             if len(paths) == 1:
                 self._store.cp_file(paths[0], self._path(name))
+            elif is_s3(self.url):
+                self._join_on_s3(self._path(name), paths)
             else:
                 self._store.merge(self._path(name), paths)
+
+    def _join_on_s3(self, path: str, pieces: Sequence[str]) -> None:
+        """s3fs would sign every copy at once and queue them, and S3 refuses a signature after 15 minutes."""
+        bucket, _, key = path.partition("/")
+        upload = {"Bucket": bucket, "Key": key}
+
+        def call(operation: str, **arguments: Any) -> Any:
+            def attempt() -> Any:
+                with self._connections, self._explained():
+                    return self._store.call_s3(operation, **upload, **arguments)
+
+            return patiently(attempt)
+
+        def copy(number: int, piece: str) -> dict[str, Any]:
+            answer = call("upload_part_copy", CopySource=piece, PartNumber=number)
+            return {"PartNumber": number, "ETag": answer["CopyPartResult"]["ETag"]}
+
+        upload["UploadId"] = call("create_multipart_upload")["UploadId"]
+        try:
+            with ThreadPoolExecutor(_S3_CONNECTIONS) as threads:
+                parts = list(threads.map(copy, count(1), pieces))
+            call("complete_multipart_upload", MultipartUpload={"Parts": parts})
+        except BaseException:
+            with suppress(Exception):  # Its parts would be billed until a lifecycle rule removed them.
+                self._store.call_s3("abort_multipart_upload", **upload)
+            raise
 
     def remove(self, name: str) -> None:
         with self._explained(), suppress(FileNotFoundError):
