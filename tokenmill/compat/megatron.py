@@ -113,7 +113,12 @@ def _tokenizer_options(arguments: argparse.Namespace) -> dict[str, Any]:
             raise TokenmillError(f"{kind} takes its vocabulary from --tokenizer-model. Leave the other files out.")
         framed = arguments.framed is not False
         trust = arguments.trust_remote_code
-        return {"tokenizer": arguments.tokenizer_model, "add_special_tokens": framed, "trust_remote_code": trust}
+        return {
+            "tokenizer": arguments.tokenizer_model,
+            "add_special_tokens": framed,
+            "trust_remote_code": trust,
+            "bos": False,
+        }
     if legacy and kind == "SentencePieceTokenizer":
         raise TokenmillError(
             "The older SentencePieceTokenizer adds tokens such as <EOD> to its model, which tokenmill does not. "

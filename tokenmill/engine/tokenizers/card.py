@@ -28,6 +28,8 @@ class Card(msgspec.Struct, kw_only=True, frozen=True, eq=False):
     roles: dict[str, int] = {}
     remote_code: bool = False
     notes: tuple[str, ...] = ()
+    asks_for_bos: Literal[True] | msgspec.UnsetType = msgspec.UNSET
+    """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, so other cards keep their hash."""
 
     @classmethod
     def read(cls, folder: Path) -> "Card":

@@ -89,6 +89,10 @@ def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
     prefix, suffix = (card.prefix, card.suffix) if recipe.add_special_tokens else ((), ())
     bos = roles.get("bos", roles.get("cls"))
     notes = list(card.notes)
+    # A chat template writes its own BOS.
+    if card.asks_for_bos and recipe.bos is None and recipe.add_special_tokens and not recipe.chat:
+        prefix = (roles["bos"],)
+        notes.append(f"Documents begin with BOS, as the config of {name} asks. AutoTokenizer adds none; see --no-bos.")
     if not prefix and recipe.bos:
         if bos is None:
             raise TokenmillError(

@@ -9,6 +9,7 @@ import msgspec
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
+from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA
 
 ROLE_FILES = ("special_tokens_map.json", "tokenizer_config.json")
@@ -43,6 +44,7 @@ def save_json(path: Path, folder: Path) -> None:
     if path.with_name(TEMPLATE).is_file():
         shutil.copyfile(path.with_name(TEMPLATE), folder / TEMPLATE)
     _describe(path, folder, names, settings.get("chat_template"))
+    record_wanted_bos(path.with_name(CONFIG), folder)
 
 
 def save_gpt2_vocabulary(path: Path, merges: Path, folder: Path) -> None:

@@ -10,11 +10,14 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, Card
 from tokenmill.engine.tokenizers.loading import files
 from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
-from tokenmill.engine.tokenizers.loading.hub import revision_of
+from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
+from tokenmill.engine.tokenizers.loading.hub import Revision, revision_of
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 from tokenmill.engine.tokenizers.references.bytes import describe as describe_bytes
 
 LARGEST_FILE = 256 << 20
+# Raise it when the same tokenizer would be saved differently.
+_CONVERSION = 2
 # A model's folder also holds weights, and perhaps data, which are too large to read on every build.
 _NOT_TOKENIZER_FILES = {
     ".safetensors",
@@ -66,19 +69,28 @@ def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) 
                 "If the tokenizer is a single file, give that file as --tokenizer."
             )
         key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
-        return shelf.folder(key, lambda draft: save_auto_tokenizer(str(path.resolve()), draft, trust=trust))
+        return shelf.folder(key, lambda draft: _save_folder(path, draft, trust))
     if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):
         raise TokenmillError(f"There is no tokenizer at {name}. Check the path.")
     if name.startswith("biomegatron"):
         raise TokenmillError(f"{name} is not on the Hub. Give its vocab.txt, with --lowercase or --no-lowercase.")
     repository = _MEGATRON_NAMES.get(name, name)
     revision = revision_of(repository, shelf)
-    return shelf.folder(
-        _key("hub", trust, repository, revision.commit),
-        lambda draft: save_auto_tokenizer(
-            repository, draft, trust=trust, commit=revision.commit, online=revision.online
-        ),
-    )
+    key = _key("hub", trust, repository, revision.commit)
+    return shelf.folder(key, lambda draft: _save_from_hub(repository, revision, draft, trust))
+
+
+def _save_folder(path: Path, draft: Path, trust: bool) -> None:
+    save_auto_tokenizer(str(path.resolve()), draft, trust=trust)
+    record_wanted_bos(path / CONFIG, draft)
+
+
+def _save_from_hub(repository: str, revision: Revision, draft: Path, trust: bool) -> None:
+    from huggingface_hub import try_to_load_from_cache
+
+    save_auto_tokenizer(repository, draft, trust=trust, commit=revision.commit, online=revision.online)
+    if isinstance(config := try_to_load_from_cache(repository, CONFIG, revision=revision.commit), str):
+        record_wanted_bos(Path(config), draft)
 
 
 def _from_file(path: Path, recipe: Recipe, shelf: Shelf, legacy: bool) -> Path:
@@ -109,4 +121,4 @@ def _content(paths: list[Path]) -> list[tuple[str, str]]:
 
 
 def _key(*parts: object) -> str:
-    return key_of(CARD_VERSION, library_version("transformers"), library_version("tokenizers"), *parts)
+    return key_of(CARD_VERSION, _CONVERSION, library_version("transformers"), library_version("tokenizers"), *parts)
