@@ -187,12 +187,12 @@ def _snappy(source: Array, target: Array, read: int, written: int, stop: int) ->
     while written < stop:
         if read >= len(source):
             return -1, -1
-        tag = np.int64(source[read])
+        tag: Any = np.int64(source[read])
         kind, length = tag & 3, (tag >> 2) + 1
         extra = max(0, length - 60) if kind == 0 else 1 << (kind - 1)
         if read + 1 + extra > len(source):
             return -1, -1
-        number = 0
+        number: Any = 0
         for index in range(extra):
             number |= np.int64(source[read + 1 + index]) << 8 * index
         read += 1 + extra

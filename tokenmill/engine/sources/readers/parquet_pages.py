@@ -132,7 +132,7 @@ def _longest_prefixed(data: Array) -> int:
     """Of values that each follow their length, a little-endian u32."""
     position = longest = 0
     while position + 4 <= len(data):
-        length = 0
+        length: Any = 0
         for index in range(4):
             length |= np.int64(data[position + index]) << 8 * index
         longest = max(longest, length)
