@@ -1,8 +1,11 @@
 """Download: list the sources, and fetch what is not on this machine."""
 
+from functools import partial
+
+from tokenmill.engine.job import Job
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.sources.fetching import Fetched, fetch, remote_files
-from tokenmill.engine.sources.listing import Listed, check_splits, is_remote, list_remote, list_source
+from tokenmill.engine.sources.listing import Listed, is_remote, list_all, list_remote, list_source
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.step import Call, Started, Step
 
@@ -11,11 +14,16 @@ DOWNLOAD = Step("download", fetch, Fetched, lane="waiting")
 
 
 def list_sources(conductor: Conductor) -> list[Listing]:
-    """One listing for each of the recipe's sources."""
-    job = conductor.job
+    """One listing for each source. The job loses a source that holds nothing but other sources' files."""
+    conductor.job, listings = list_all(conductor.job, partial(_list_each, conductor))
+    return listings
+
+
+def _list_each(conductor: Conductor, job: Job) -> list[Listing]:
+    conductor.job = job
     numbers = range(len(job.recipe.sources))
     # Local sources come first, and need no worker: a mistake in one shows before any network is used.
-    listings = {number: list_source(job, number) for number in numbers if not is_remote(job, number)}
+    listings = {number: list_source(job, number, building=True) for number in numbers if not is_remote(job, number)}
     remote = [number for number in numbers if number not in listings]
 
     def describe(number: int) -> Call:
@@ -23,9 +31,7 @@ def list_sources(conductor: Conductor) -> list[Listing]:
 
     if remote:
         listings |= {number: listed.listing for number, listed in LIST.map(conductor, remote, describe)}
-    in_order = [listings[number] for number in numbers]
-    check_splits(job.recipe, in_order)
-    return in_order
+    return [listings[number] for number in numbers]
 
 
 def start_download(conductor: Conductor, uncut: Shard) -> Started[Fetched]:

@@ -18,7 +18,7 @@ from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources import cutting, fetching
 from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.sources.listing import list_all
 from tokenmill.engine.sources.quotas import Quotas
 from tokenmill.engine.sources.unpacking import unpack
 
@@ -112,8 +112,8 @@ class Read:
 
 def read_all(job):
     result = Read()
-    for number in range(len(job.recipe.sources)):
-        listing = list_source(job, number)
+    job, listings = list_all(job)
+    for number, listing in enumerate(listings):
         result.notes += listing.notes
         lines_before = Counter()
         for shard in _shards(job, number, listing):

@@ -52,6 +52,17 @@ def test_globs(pattern, expected, tmp_path, read):
     assert read(f"{tree(tmp_path / 'in', *names, 'notes.txt', 'README.txt')}/{pattern}").texts == expected
 
 
+@pytest.mark.parametrize("pattern", ["[v1]/*/*.jsonl", "[v1]/**/*.jsonl", "*/[v1]/*.jsonl", "[v1]/[v1]/*", "[[]v1]/*"])
+def test_a_real_name_in_brackets_is_no_pattern(pattern, tmp_path, read):
+    tree(tmp_path / "in", "[v1]/[v1]/a.jsonl", "v/v/b.jsonl", "1/1/c.jsonl")
+    assert read(f"{tmp_path}/in/{pattern}").texts == ["[v1]/[v1]/a.jsonl"]
+    assert read(f"{tmp_path}/in/[1v]/*").texts == ["1/1/c.jsonl", "v/v/b.jsonl"]
+
+
+def test_a_final_slash_asks_for_folders(tmp_path, read):
+    assert read(f"{tree(tmp_path / 'in', 'a.jsonl', 'b/c.jsonl')}/*/").texts == ["b/c.jsonl"]
+
+
 def test_a_source_that_matches_nothing_fails_among_good_ones(tmp_path, read):
     good = tree(tmp_path / "in", "a.jsonl")
     for bad in [f"{good}/*.parquet", f"{good}/b.jsonl", f"{tmp_path}/no/*", str(tree(tmp_path / "code", "a.py"))]:
@@ -204,6 +215,7 @@ def test_settling_never_removes_what_is_published(mill, tmp_path):
     folder = tree(tmp_path / "in", "a.jsonl", "b.jsonl")
     mill(folder)
     tree(folder, "c.jsonl")
+    put(folder / "a.jsonl", '{"text": "written an')
     os.utime(folder / "b.jsonl", (0, 0))
     listing = list_source(job_for(out, folder, settle="5m"), 0)
     assert (listing.unsettled, "a.jsonl" in listing.notes[0]) == (True, True)

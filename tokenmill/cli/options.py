@@ -9,9 +9,11 @@ import click
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
+from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.recipe import GROUPS, Recipe
 from tokenmill.engine.recipe.base import Options
-from tokenmill.engine.recipe.loading import flag, make_recipe, read_recipe_file
+from tokenmill.engine.recipe.loading import check_not_a_recipe, flag, make_recipe, read_recipe_file
+from tokenmill.engine.recipe.urls import without_credentials
 
 _METAVARS = {int: "N", float: "X", ByteSize: "SIZE"}
 
@@ -54,7 +56,7 @@ class RecipeCommand(click.Command):
 
     def __init__(self, *arguments: Any, groups: tuple[type[Options], ...] = GROUPS, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        recipe_help = "A TOML or YAML file of these options, which those on the command line override."
+        recipe_help = "A TOML or YAML file of these options. The command line overrides them, but not its sources."
         self.params += [
             click.Argument(["sources"], nargs=-1, metavar="SOURCE..."),
             click.Option(["--recipe"], type=click.Path(path_type=Path), metavar="FILE", help=recipe_help),
@@ -86,7 +88,24 @@ def recipe_command(name: str, **settings: Any) -> Callable[[Callable[..., None]]
 def given_values(options: dict[str, Any]) -> dict[str, Any]:
     """What the user set: the recipe file's values, overridden by the command line's."""
     given = {name: value for name, value in options.items() if value not in (None, ())}
-    return (read_recipe_file(given.pop("recipe")) if "recipe" in given else {}) | given
+    path = given.pop("recipe", None)
+    written = read_recipe_file(path) if path else {}
+    if "sources" not in given:
+        return written | given
+    if written.get("sources"):
+        raise TokenmillError(
+            f"{path} has its own sources, and {without_credentials(given['sources'][0])} would replace them all. "
+            "Add it to the sources in that file, or leave them out of the file to give them on the command line."
+        )
+    values = written | given
+    if len(values["sources"]) > 1:
+        from tokenmill.engine.sources.shell import with_globs_restored
+
+        values = with_globs_restored(values)
+    if not values.get("input_format"):
+        for source in values["sources"]:  # Otherwise the first message would be that --out is missing.
+            check_not_a_recipe(source)
+    return values
 
 
 def recipe_from(options: dict[str, Any]) -> Recipe:

@@ -4,8 +4,9 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,7 +29,7 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.resolving import tokenizer_paths, with_tokenizers
 from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.listing import list_source, without_own_output
+from tokenmill.engine.sources.listing import list_all, list_source, without_own_output
 
 _START_SECONDS = 4  # For Prefect to start and to exit.
 _DISK_BYTES_PER_SECOND = 500e6
@@ -73,18 +74,15 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
         job = Job(recipe, folders if folders.cache.is_dir() else replace(folders, cache=Path(scratch)))
         with _noting(plan):
             _check_folders(job, folders)
-        listings = []
         # Only a build reads the blocks that hold secrets, since that takes a server.
         unread = [name for name in (each.partition("=")[0] for each in recipe.secret or ()) if name not in os.environ]
-        for number, source in enumerate(recipe.sources):
-            places = f"{source.path} {recipe.option(source, 'target')}"
-            with _noting(plan, unread if "://" in places or "${" in places else ()):
-                listings.append(list_source(job, number))
-                files = listings[-1].files
-                plan.sources.append(
-                    PlannedSource(recipe.sources[number].public().path, len(files), _size(listings[-1]))
-                )
-                plan.notes += listings[-1].notes
+        listings: list[Listing] = []
+        with _noting(plan), suppress(_Unlisted):
+            job, listings = list_all(job, partial(_list_each, plan, unread))
+            recipe = job.recipe
+        for source, listing in zip(recipe.public().sources, listings, strict=False):
+            plan.sources.append(PlannedSource(source.path, len(listing.files), _size(listing)))
+            plan.notes += listing.notes
         if recipe.trained_columns:
             plan.notes.append(
                 "The tokenizer is yet to be trained, which is not tried here. Bytes stand in for its tokens."
@@ -104,6 +102,21 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
                     _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
     plan.ok = not plan.problems
     return plan
+
+
+class _Unlisted(Exception):
+    """Some source could not be listed, and the plan says why."""
+
+
+def _list_each(plan: Plan, unread: Sequence[str], job: Job) -> list[Listing]:
+    listings = []
+    for number, source in enumerate(job.recipe.sources):
+        places = f"{source.path} {job.recipe.option(source, 'target')}"
+        with _noting(plan, unread if "://" in places or "${" in places else ()):
+            listings.append(list_source(job, number))
+    if len(listings) < len(job.recipe.sources):
+        raise _Unlisted
+    return listings
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Recipes from files and loose values, with errors that a user can act on."""
 
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,16 +14,34 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.recipe.inputs import with_underscores
 
+RECIPE_SUFFIXES = (".toml", ".yaml", ".yml")
 _LARGEST_FILE = 16 << 20
+_KEY = re.compile(r"""(?m)^(?:\[\[|\{\s*)?["']?([\w-]+)["']?[ \t]*(?:[:=]|\]\])""")
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def is_recipe_file(path: str) -> bool:
+    """Goes by its keys without parsing it, so that a recipe with a mistake in it is still one."""
+    if not path.lower().endswith(RECIPE_SUFFIXES) or not os.path.isfile(path):  # noqa: PTH113 - Path may raise
+        return False
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        keys = {key.replace("-", "_") for key in _KEY.findall(file.read(1 << 16))}
+    return bool(keys & {"sources", "tokenizer"}) or (len(keys) > 1 and keys <= Recipe.model_fields.keys())
+
+
+def check_not_a_recipe(path: str) -> None:
+    if is_recipe_file(path):
+        raise TokenmillError(
+            f"{path} is a recipe, not data. Run it with --recipe {path}, or to tokenize it, pass --input-format text."
+        )
+
+
 def read_recipe_file(path: Path) -> dict[str, Any]:
     """The values in a TOML or YAML file, whose keys may use dashes as the options do."""
-    if path.suffix.lower() not in (".toml", ".yaml", ".yml"):
+    if path.suffix.lower() not in RECIPE_SUFFIXES:
         raise TokenmillError(f"{path}: a recipe file must end in .toml, .yaml or .yml.")
     try:
         if path.stat().st_size > _LARGEST_FILE:

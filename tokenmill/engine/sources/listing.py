@@ -1,7 +1,9 @@
 """What each source holds. Nothing is downloaded, and the order is the same on any machine."""
 
 import os
-import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,18 +14,39 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.loading import check_not_a_recipe
 from tokenmill.engine.sources import splits
-from tokenmill.engine.sources.model import InputFile, Listing
+from tokenmill.engine.sources.model import InputFile, Listing, some_names
 from tokenmill.engine.sources.opening import opened
+from tokenmill.engine.sources.overlap import assign_shared_files, identity, without_links
+from tokenmill.engine.sources.patterns import covers, has_wildcards, is_hidden, with_real_names
 from tokenmill.engine.sources.picking import format_of, pick, without_stale_tables
 from tokenmill.engine.sources.places import Address, Entry, Found, address_of, find, local
 from tokenmill.engine.sources.settings import settings_of
+from tokenmill.engine.sources.settling import settled
+from tokenmill.engine.sources.sidecars import find_sidecars
 
-_NAMES_IN_A_NOTE = 5
 _LARGE_DOCUMENT = 256 << 10
 
 
-def list_source(job: Job, number: int) -> Listing:
+def list_all(job: Job, list_each: Callable[[Job], list[Listing]] | None = None) -> tuple[Job, list[Listing]]:
+    """Each source's own files, and the job without any source whose files are all read through others."""
+    numbers = range(len(job.recipe.sources))
+    listings = list_each(job) if list_each else [list_source(job, number) for number in numbers]
+    splits.check_across_sources(job.recipe, listings)
+    assign_shared_files(job.recipe, listings)
+    if all(listing.files for listing in listings):
+        return job, listings
+    kept = [job.recipe.sources[number] for number in numbers if listings[number].files]
+    notes = [note for listing in listings if not listing.files for note in listing.notes]
+    # Files know their sources by number, so they are listed again.
+    job, listings = list_all(replace(job, recipe=job.recipe.model_copy(update={"sources": kept})), list_each)
+    listings[0].notes += notes
+    return job, listings
+
+
+def list_source(job: Job, number: int, *, building: bool = False) -> Listing:
+    """One source's files, whatever the others hold. Only a build leaves a record of those that it waits for."""
     recipe, source = job.recipe, job.recipe.sources[number]
     address, notes = address_of(recipe, (number, 0)), list[str]()
     found = find(job, address)
@@ -39,15 +62,15 @@ def list_source(job: Job, number: int) -> Listing:
     _check_formats(job, address, entries)
     if recipe.option(source, "target") and entries[0].file.format == "text":
         sides = _with_targets(job, address, entries, notes)
-    settled = _settled(job, address, sides, recipe.settle, notes) if recipe.settle else sides
-    sides = settled or sides
+    ready = settled(job, address, sides, notes, remember=building) if recipe.settle else sides
+    sides = ready or sides
     if broken := next((entry for each in sides for entry in each if entry.problem), None):
         raise TokenmillError(f"{broken.file.name} {broken.problem}.")
     if not recipe.option(source, "text_unit") and settings_of(recipe, number).text_unit == "file":
         texts = (each[0].file for each in sides if each[0].file.format == "text")
         if large := [file.name for file in texts if file.size >= _LARGE_DOCUMENT]:
             notes.append(
-                f"Read as one document each: {_some(large)}. If they hold many, pass --text-unit line or block."
+                f"Read as one document each: {some_names(large)}. If they hold many, pass --text-unit line or block."
             )
     files = [
         InputFile(
@@ -60,29 +83,7 @@ def list_source(job: Job, number: int) -> Listing:
         )
         for each in sides
     ]
-    return Listing(files=files, notes=notes, details=found.details, unsettled=not settled)
-
-
-def check_splits(recipe: Recipe, listings: list[Listing]) -> None:
-    """What only all sources together show: that nothing is held out, or that a held-out file is trained on."""
-    if recipe.keep_splits:
-        if all(file.split == "train" for listing in listings for file in listing.files):
-            raise TokenmillError(
-                "--keep-splits found no validation or test file. Name them as in test.jsonl or wiki.valid.txt, "
-                "or hold out a share with --validation or --test instead."
-            )
-        return
-    sources = zip(recipe.sources, listings, strict=True)
-    files = [each.files[0] for source, each in sources if len(each.files) == 1 and not recipe.option(source, "split")]
-    common = os.path.commonprefix([file.name for file in files]).rfind("/") + 1  # noqa: RUF071 - some are URLs
-    entries = [Entry(file.name[common:], file.sides[0]) for file in files]
-    splits.name_splits(entries)
-    held_out = [entry.file.name for entry in entries if entry.split != "train"]
-    if held_out and len(held_out) < len(entries):
-        listings[0].notes.append(
-            f"Used as training data, though named like held-out data: {_some(held_out)}. "
-            "To leave them out, name their folder or quote the glob; --keep-splits keeps them as their own splits."
-        )
+    return Listing(files=without_links(files, notes), notes=notes, details=found.details, unsettled=not ready)
 
 
 class Listed(Outcome):
@@ -92,7 +93,7 @@ class Listed(Outcome):
 def list_remote(job: Job, number: int) -> Listed:
     from tokenmill.engine.sources.fetching import saved_listing
 
-    listing = list_source(job, number)
+    listing = list_source(job, number, building=True)
     # Naming the saved listings keeps them in the cache, for builds without a network.
     saved = [saved_listing(job, address) for address in _addresses(job, number) if address.is_remote]
     return Listed(listing=listing, stamps=job.folders.stamps(*saved))
@@ -138,11 +139,6 @@ def _is_own_output(job: Job, number: int) -> bool:
     return path == folders.cache or (holds_output and not find(job, address_of(job.recipe, (number, 0))).entries)
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_IN_A_NOTE
-    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _read(job: Job, entry: Entry) -> bytes:
     with opened(job, entry.file) as file:
         return file.read()
@@ -153,26 +149,45 @@ def _data_files(job: Job, address: Address, found: Found, notes: list[str]) -> l
     format, entries = job.recipe.option(source, "input_format"), found.entries
     notes += found.notes
     if found.pattern is not None:
-        entries = sorted(entries, key=lambda entry: entry.parts)
-        any_name = bool(format or job.recipe.option(source, "text_unit"))
-        saved = entries if found.pattern else without_stale_tables(entries, partial(_read, job))
-        picked = pick(saved, found.pattern, format, any_name)
-        kept = {entry.relative for entry in picked}
-        passed_over = found.passed_over + [entry.relative for entry in entries if entry.relative not in kept]
-        if not picked and passed_over:
-            raise TokenmillError(
-                f"{address.name} has no data files, only {_some(passed_over)}. "
-                "Name the files, or a glob such as 'FOLDER/**/*.py', or pass --input-format."
-            )
-        if not picked:
-            raise TokenmillError(f"{address.name} {'matches' if found.pattern else 'holds'} no files. Check the path.")
-        if passed_over:
-            notes.append(f"Passed over in {address.name}, as not data: {_some(passed_over)}.")
-        entries = picked
+        entries = _picked(job, address, found, notes)
+    elif address.place == "local" and not format:
+        check_not_a_recipe(entries[0].file.name)
     for entry in entries:
         known = entry.file.format or format or format_of(entry.relative)
         entry.file = structs.replace(entry.file, format=known or "text", guessed=not known)
     return entries
+
+
+def _picked(job: Job, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+    """The data files of a folder or a glob."""
+    source = job.recipe.sources[address.origin[0]]
+    entries, pattern = sorted(found.entries, key=lambda entry: entry.parts), found.pattern or ()
+    is_named = bool(pattern) and not has_wildcards(pattern[-1])
+    if "[" in "".join(pattern):
+        pattern = with_real_names(pattern, {name for entry in entries for name in entry.parts})
+        entries = [entry for entry in entries if covers(entry.parts, pattern)]
+    visible = without_stale_tables(entries, partial(_read, job)) if pattern[-1:] in ((), ("*",)) else entries
+    visible = [entry for entry in visible if not any(is_hidden(name, pattern) for name in entry.parts)]
+    sidecars = {entry.relative for entry in ([] if is_named else find_sidecars(job, address.origin[0], visible))}
+    format = job.recipe.option(source, "input_format")
+    any_name = bool(format or job.recipe.option(source, "text_unit"))
+    picked = pick([entry for entry in visible if entry.relative not in sidecars], pattern, format, any_name)
+    if not picked and pattern and not pattern[-1].startswith("*"):  # As 'urls-*.txt' does, it asks for sidecars.
+        picked = pick(visible, pattern, format, any_name)
+    kept = {entry.relative for entry in picked}
+    passed_over = found.passed_over + [entry.relative for entry in entries if entry.relative not in kept]
+    if not picked and passed_over:
+        raise TokenmillError(
+            f"{address.name} has no data files, only {some_names(passed_over)}. "
+            "Name the files, or a glob such as 'FOLDER/**/*.py', or pass --input-format."
+        )
+    if not picked:
+        raise TokenmillError(f"{address.name} {'matches' if pattern else 'holds'} no files. Check the path.")
+    if passed_over:
+        # Those that could have been taken for documents come first, and the note is cut short after them.
+        passed_over.sort(key=lambda name: name not in sidecars or not format_of(name))
+        notes.append(f"Passed over in {address.name}, as not data: {some_names(passed_over)}.")
+    return picked
 
 
 def _in_chosen_splits(job: Job, address: Address, entries: list[Entry], notes: list[str]) -> list[Entry]:
@@ -181,12 +196,27 @@ def _in_chosen_splits(job: Job, address: Address, entries: list[Entry], notes: l
     present = list(dict.fromkeys(entry.split or "" for entry in entries))
     wanted = recipe.option(recipe.sources[address.origin[0]], "split")
     chosen = splits.choose(address.name, present, wanted, keep=recipe.keep_splits, declared=declared)
+    if recipe.keep_splits or not (wanted or declared):
+        _check_links_between_splits(entries, chosen)
     if not wanted and (left := [entry.relative for entry in entries if entry.split not in chosen]):
         notes.append(
-            f"Passed over in {address.name}, as not training data: {_some(left)}. "
+            f"Passed over in {address.name}, as not training data: {some_names(left)}. "
             "--keep-splits keeps them as their own splits, and --split all trains on them."
         )
     return [entry for entry in entries if entry.split in chosen]
+
+
+def _check_links_between_splits(entries: list[Entry], chosen: list[str]) -> None:
+    names: defaultdict[object, dict[str | None, str]] = defaultdict(dict)
+    for entry in entries:
+        names[identity(entry.file)].setdefault(entry.split, entry.file.name)
+    for by_split in names.values():
+        if len(by_split) > 1 and by_split.keys() & chosen:
+            first, second, *_ = by_split.values()
+            raise TokenmillError(
+                f"{first} and {second} are one file, but their names put it in different splits. "
+                "Remove the link, or choose with --split and without --keep-splits."
+            )
 
 
 def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
@@ -231,35 +261,3 @@ def _with_targets(job: Job, address: Address, entries: list[Entry], notes: list[
     for target in targets:
         target.file = structs.replace(target.file, format="text")
     return list(zip(entries, targets, strict=True))
-
-
-def _settled(
-    job: Job, address: Address, sides: list[tuple[Entry, ...]], seconds: float, notes: list[str]
-) -> list[tuple[Entry, ...]]:
-    """The files to build from: none, if the previous build has to stay."""
-    now = time.time()
-    # A time far in the future would otherwise keep its file out for good.
-    is_fresh = [any(abs(now - entry.modified) < seconds for entry in each) for each in sides]
-    names = [each[0].file.name for each, fresh in zip(sides, is_fresh, strict=True) if fresh]
-    if not names:
-        return sides
-    published, recent = _published(job), f"modified within the last {seconds:g} s"
-    if awaited := names if len(names) == len(sides) else [name for name in names if name in published]:
-        if not published:
-            raise TokenmillError(
-                f"Every file of {address.name} was {recent}: {_some(names)}. Try later, or lower --settle."
-            )
-        notes.append(f"The previous build was kept, as a new one would lack files {recent}: {_some(awaited)}.")
-        return []
-    notes.append(f"Left for the next run, as {recent}: {_some(names)}.")
-    return [each for each, fresh in zip(sides, is_fresh, strict=True) if not fresh]
-
-
-def _published(job: Job) -> set[str]:
-    """The names of the input files of the build that the output folder holds."""
-    from tokenmill.engine.output.manifest import read_manifest
-
-    try:
-        return {file["name"] for source in read_manifest(job.folders.home)["inputs"] for file in source["files"]}
-    except (TokenmillError, KeyError):
-        return set()

@@ -9,6 +9,13 @@ from msgspec import Struct
 from tokenmill.engine.arrays import Array
 from tokenmill.engine.sources.settings import Settings
 
+_NAMES_IN_A_NOTE = 5
+
+
+def some_names(names: list[str]) -> str:
+    more = len(names) - _NAMES_IN_A_NOTE
+    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
+
 
 class File(Struct, frozen=True, kw_only=True):
     """One file, here or elsewhere. Nothing in it is secret."""
@@ -32,6 +39,10 @@ class File(Struct, frozen=True, kw_only=True):
     """What a download must match: "sha256:" or "git:", then the digest."""
     origin: tuple[int, int] = (0, 0)
     """Its source's number, and 1 if it is the target. The recipe has the credentials for these."""
+    inode: str = ""
+    """For a local file: the same for all links to it."""
+    tail: str = ""
+    """Set if the file is growing, and only its first `size` bytes count: the checksum of the last of them."""
 
 
 class InputFile(Struct, kw_only=True):

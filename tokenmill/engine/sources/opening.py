@@ -7,6 +7,7 @@ from typing import BinaryIO, cast
 from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.files import still_has_stamp
 from tokenmill.engine.job import Job
+from tokenmill.engine.sources.growing import FirstBytes, has_only_grown
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import Unreadable
 from tokenmill.engine.sources.readers import TABLES, text, text_reader
@@ -16,7 +17,9 @@ from tokenmill.engine.sources.streams import BLOCK_SIZE, foreign_content, peek, 
 
 def check_unchanged(files: Iterable[File]) -> None:
     for file in files:
-        if file.place == "local" and not still_has_stamp(file.path, file.stamp):
+        if file.place == "local" and not (
+            has_only_grown(file) if file.tail else still_has_stamp(file.path, file.stamp)
+        ):
             raise StartOver(f"{file.name} changed while it was read (--settle leaves such files for the next run)")
 
 
@@ -31,7 +34,7 @@ def opened(job: Job, file: File) -> Iterator[BinaryIO]:
         return
     try:
         with open(file.path, "rb", buffering=0) as local:  # noqa: PTH123 - Path() costs more than a small file's read
-            yield local
+            yield cast(BinaryIO, FirstBytes(local, file.size)) if file.tail else local
     except Exception as error:
         check_unchanged([file])
         if isinstance(error, PermissionError) and error.filename == file.path:

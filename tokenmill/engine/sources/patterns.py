@@ -1,6 +1,8 @@
 """Globs, the same for every place: `*`, `?` and `[...]` within a name, and `**` for any folders."""
 
+import glob
 import re
+from collections.abc import Callable, Container
 from fnmatch import fnmatchcase
 
 Parts = tuple[str, ...]
@@ -12,11 +14,27 @@ def has_wildcards(text: str) -> bool:
     return bool(_WILDCARD.search(text))
 
 
-def split_glob(path: str) -> tuple[str, Parts]:
-    """The folder before the first wildcard, with its final slash, and the pattern from there on."""
-    wildcard = _WILDCARD.search(path)
-    border = path.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(path)
-    return path[:border], tuple(filter(None, path[border:].split("/")))
+def split_glob(path: str, exists: Callable[[str], bool] = lambda path: False) -> tuple[str, Parts]:
+    """The folder before the first wildcard, with its final slash, and the pattern from there on.
+
+    A name such as "[v1]" is no wildcard if it `exists`.
+    """
+    names = path.split("/")
+    for depth, name in enumerate(names):
+        if has_wildcards(name) and ("*" in name or not exists("/".join(names[: depth + 1]))):
+            # As in a shell, a final slash asks for folders alone.
+            pattern = (*filter(None, names[depth:-1]), names[-1] or "*")
+            return "".join(f"{folder}/" for folder in names[:depth]), pattern
+    return path, ()
+
+
+def with_real_names(pattern: Parts, names: Container[str]) -> Parts:
+    """The pattern, in which a part such as "[v1]" stands for itself if a file or folder is called that."""
+    return tuple(glob.escape(part) if "*" not in part and part in names else part for part in pattern)
+
+
+def _fits(name: str, part: str) -> bool:
+    return name == part or fnmatchcase(name, part)
 
 
 def matches(parts: Parts, pattern: Parts) -> bool:
@@ -24,7 +42,7 @@ def matches(parts: Parts, pattern: Parts) -> bool:
         return not parts and all(each == "**" for each in pattern)
     if pattern[0] == "**":
         return matches(parts, pattern[1:]) or matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
+    return _fits(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
 
 
 def covers(parts: Parts, pattern: Parts) -> bool:
@@ -36,7 +54,7 @@ def may_hold_matches(folder: Parts, pattern: Parts) -> bool:
     for name, wanted in zip(folder, pattern, strict=False):
         if wanted == "**":
             break
-        if not fnmatchcase(name, wanted):
+        if not _fits(name, wanted):
             return False
     return True
 

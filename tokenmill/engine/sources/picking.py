@@ -7,7 +7,7 @@ import msgspec
 
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.sources.compression import SUFFIXES
-from tokenmill.engine.sources.patterns import Parts, has_wildcards, is_hidden, matches
+from tokenmill.engine.sources.patterns import Parts, matches
 from tokenmill.engine.sources.places import Entry
 
 _FORMATS = {
@@ -22,17 +22,6 @@ _FORMATS = {
 _ALIKE = {"json": "jsonl", "tsv": "csv"}
 _PROSE = (".md", ".markdown", ".rst")
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".incomplete", ".lock", ".crc", "~")
-_ABOUT_THE_DATA = frozenset(
-    [
-        *("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json"),
-        *("manifest.json", "metadata.json", "_success", "_metadata", "_common_metadata", "thumbs.db", "desktop.ini"),
-        *(
-            stem + suffix
-            for stem in ("readme", "license", "licence", "copying", "changelog", "checksums", "md5sums", "sha256sums")
-            for suffix in ("", ".txt", *_PROSE)
-        ),
-    ]
-)
 
 
 def format_of(name: str) -> str | None:
@@ -46,10 +35,7 @@ def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: boo
     Files with a data ending come first. Only where there are none do others count, and in a folder only prose,
     unless the user has said how to read `any_name`.
     """
-    named = bool(pattern) and not has_wildcards(pattern[-1])
-    plain = [entry for entry in entries if not any(is_hidden(name, pattern) for name in entry.parts)]
-    plain = [entry for entry in plain if entry.parts[-1].lower() not in _ABOUT_THE_DATA or named]
-    asked_for = [entry for entry in plain if pattern and matches(entry.parts, pattern)]
+    asked_for = [entry for entry in entries if pattern and matches(entry.parts, pattern)]
     if asked_for and not pattern[-1].endswith("*"):
         return asked_for
 
@@ -58,9 +44,9 @@ def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: boo
         return found is not None and (not format or _ALIKE.get(found, found) == _ALIKE.get(format, format))
 
     return (
-        list(filter(is_data, plain))
-        or [entry for entry in (plain if any_name else asked_for) if not entry.relative.endswith(_UNFINISHED)]
-        or [entry for entry in plain if entry.relative.lower().endswith(_PROSE)]
+        list(filter(is_data, entries))
+        or [entry for entry in (entries if any_name else asked_for) if not entry.relative.endswith(_UNFINISHED)]
+        or [entry for entry in entries if entry.relative.lower().endswith(_PROSE)]
     )
 
 

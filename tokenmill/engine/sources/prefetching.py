@@ -10,7 +10,7 @@ from tokenmill.engine.lock import hold_folder
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sources.fetching import fetch, remote_files
 from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.sources.listing import list_all
 
 _AT_ONCE = 6
 
@@ -21,7 +21,7 @@ def prefetch(recipe: Recipe) -> Iterator[str]:
         raise TokenmillError("A build with --streaming reads over the network and keeps nothing. Leave it out of both.")
     job = Job(recipe, Folders.of(recipe))
     with hold_folder(job.folders, wait=recipe.wait):
-        listings = [list_source(job, number) for number in range(len(recipe.sources))]
+        job, listings = list_all(job)
         yield from (note for listing in listings for note in listing.notes)
         yield from _tokenizers(job)
         shards = [uncut for each in enumerate(listings) for uncut in uncut_shards(job, *each) if remote_files(uncut)]

@@ -15,7 +15,7 @@ from tokenmill.engine.sources import memo
 from tokenmill.engine.sources.choosing import chosen
 from tokenmill.engine.sources.cutting import cuts_key, line_after, pieces_in_place, shard_of
 from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.model import File, Listing, Piece, Records, Shard
+from tokenmill.engine.sources.model import File, InputFile, Listing, Piece, Records, Shard
 from tokenmill.engine.sources.opening import blocks_of, opened, position, refusal
 from tokenmill.engine.sources.problems import Unreadable
 from tokenmill.engine.sources.readers import TABLES, Batch
@@ -62,10 +62,10 @@ def sample(job: Job, number: int, listing: Listing, size: int = 4 << 20) -> Samp
 def _single(job: Job, number: int, listing: Listing, at: int) -> Shard:
     """One file of a source as a shard, read from its download if there is one."""
     uncut = next(uncut_shards(job, number, Listing(files=[listing.files[at]])))
-    return structs.replace(uncut, first_file=at, files=[tuple(_nearest(job, side) for side in uncut.files[0])])
+    return structs.replace(uncut, first_file=at, files=[tuple(nearest_copy(job, side) for side in uncut.files[0])])
 
 
-def _nearest(job: Job, file: File) -> File:
+def nearest_copy(job: Job, file: File) -> File:
     if file.place == "local":
         return file
     from tokenmill.engine.sources.fetching import copy_of
@@ -73,6 +73,12 @@ def _nearest(job: Job, file: File) -> File:
     if not (path := copy_of(job, file)):
         return file
     return structs.replace(file, place="local", path=str(path), stamp=stamp(path) or "", size=path.stat().st_size)
+
+
+def first_records(job: Job, number: int, file: File, size: int) -> list[Records]:
+    """The records in about the first `size` bytes of a file that is not listed yet."""
+    listing = Listing(files=[InputFile(name=file.name, size=file.size, stamp=file.stamp, sides=(file,))])
+    return _start_of(job, next(uncut_shards(job, number, listing)), size)[0]
 
 
 def _byte_ranges(job: Job, uncut: Shard) -> list[Piece]:

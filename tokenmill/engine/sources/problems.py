@@ -6,6 +6,7 @@ from itertools import islice
 MAX_RECORD = 64 << 20
 TOO_LARGE = f"the record is larger than the limit of {MAX_RECORD >> 20} MiB"
 TOO_DEEP = "the record is nested too deeply; the limit is above 500 levels"
+NO_FIELD = "there is no field"
 
 
 class BadRecord(Exception):
@@ -28,8 +29,8 @@ def not_decodable(encoding: str) -> str:
 def missing_field(field: str, present: Iterable[object]) -> str:
     names = ", ".join(repr(str(name)[:60]) for name in islice(present, 30))
     if not names:
-        return f"there is no field {field!r}, nor any other"
-    return f"there is no field {field!r}; --field can name one of {names}"
+        return f"{NO_FIELD} {field!r}, nor any other"
+    return f"{NO_FIELD} {field!r}; --field can name one of {names}"
 
 
 def excerpt(record: bytes | str) -> str:

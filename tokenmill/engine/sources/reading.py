@@ -56,7 +56,7 @@ def _hash(job: Job, shard: Shard, file: File) -> str:
     piece = shard.piece
     with opened(job, file) as stream:
         if piece.stop is None:
-            return checksum_range(file.path)
+            return checksum_range(file.path, 0, file.size if file.tail else None)
         if file.format != "parquet":
             return checksum_range(file.path, piece.start, piece.stop - piece.start)
         from tokenmill.engine.sources.readers.parquet import Table

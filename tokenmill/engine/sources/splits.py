@@ -1,9 +1,14 @@
 """A source's own splits: what its files' names say, and which of them are read."""
 
 import re
+from collections import defaultdict
+from posixpath import dirname, normpath
 from typing import NamedTuple
 
 from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.sources.model import Listing, some_names
+from tokenmill.engine.sources.patterns import split_glob
 from tokenmill.engine.sources.picking import format_of
 from tokenmill.engine.sources.places import Entry
 
@@ -69,6 +74,57 @@ def output_split(name: str) -> str:
     """Where a source's split, such as "test_sft", goes when it is kept."""
     word = _WORD.search(name.lower())
     return _SPLITS[word[0]] if word else "train"
+
+
+def check_across_sources(recipe: Recipe, listings: list[Listing]) -> None:
+    """What only all sources together show: that one is held-out data, or that nothing is held out."""
+    held_out = _held_out_sources(recipe, listings) if len(listings) > 1 else {}
+    if not recipe.keep_splits:
+        if held_out and len(held_out) < len(listings):
+            names = [recipe.sources[number].public().path for number in held_out]
+            raise TokenmillError(
+                f"Named like held-out data, but given beside training data: {some_names(names)}. Pass --keep-splits "
+                "to keep such sources as their own splits, or --split all to train on them, or leave them out."
+            )
+        return
+    for number, split in held_out.items():
+        for file in listings[number].files:
+            file.split = split if file.split == "train" else file.split
+    if all(file.split == "train" for listing in listings for file in listing.files):
+        raise TokenmillError(
+            "--keep-splits found no validation or test file. Name them as in test.jsonl or wiki.valid.txt, "
+            "or hold out a share with --validation or --test instead."
+        )
+
+
+def _held_out_sources(recipe: Recipe, listings: list[Listing]) -> dict[int, str]:
+    """The split of each source whose files would all be held out, if the sources lay in one folder."""
+    sources = recipe.public().sources
+    roots = [normpath(split_glob(source.path)[0] or ".") for source in sources]
+    folders = [
+        dirname(root) if len(listing.files) == 1 and normpath(listing.files[0].name) == root else root
+        for root, listing in zip(roots, listings, strict=True)
+    ]
+    siblings = defaultdict(set)
+    for folder in folders:
+        siblings[dirname(folder)].add(folder)
+    by_source = []
+    for folder, listing in zip(folders, listings, strict=True):
+        # A folder's name counts only beside another's: ~/dev/a.jsonl is no validation file.
+        base = dirname(folder) if len(siblings[dirname(folder)]) > 1 else folder
+        ends = listing.files[0], listing.files[-1]
+        by_source.append([Entry(normpath(file.name).removeprefix(f"{base}/"), file.sides[0]) for file in ends])
+    name_splits([entry for entries in by_source for entry in entries])
+    held_out = {}
+    for number, (first, last) in enumerate(by_source):
+        wanted = recipe.option(sources[number], "split") or []
+        is_decided = "config" in listings[number].details or any(
+            name == "all" or output_split(name) != "train" for name in wanted
+        )
+        says_train = any(output_split(word) == "train" for word in _WORD.findall(first.parts[-1].lower()))
+        if first.split == last.split != "train" and not is_decided and not says_train:
+            held_out[number] = first.split or ""
+    return held_out
 
 
 def choose(source: str, present: list[str], wanted: list[str] | None, *, keep: bool, declared: bool) -> list[str]:

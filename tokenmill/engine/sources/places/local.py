@@ -11,7 +11,7 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import stamp
 from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.sources.model import File
-from tokenmill.engine.sources.patterns import Parts, covers, has_wildcards, is_hidden, may_hold_matches, split_glob
+from tokenmill.engine.sources.patterns import Parts, covers, is_hidden, may_hold_matches, split_glob
 from tokenmill.engine.sources.places import Address, Entry, Found
 from tokenmill.engine.sources.places.short_names import advice_for
 
@@ -19,7 +19,7 @@ from tokenmill.engine.sources.places.short_names import advice_for
 def _root_and_pattern(address: Address) -> tuple[str, Parts]:
     path = unquote(urlsplit(address.url).path) if address.url.startswith("file://") else address.url
     path = os.path.expanduser(path)  # noqa: PTH111 - the spelling stays, as it names the files
-    return (path, ()) if os.path.lexists(path) or not has_wildcards(path) else split_glob(path)
+    return (path, ()) if os.path.lexists(path) else split_glob(path, os.path.lexists)
 
 
 def check(address: Address) -> int:
@@ -42,7 +42,7 @@ def find(job: Job, address: Address) -> Found:
     real = Path(root).resolve()
     if real.is_dir():
         walk = _Walk(address, job.folders, pattern, root if not root or root.endswith("/") else root + "/")
-        return Found(list(walk.entries(real, (), {real})), pattern, walk.passed_over)
+        return Found(list(walk.entries(real, (), (real,))), pattern, walk.passed_over)
     if str(real) in _own_files(job.folders) or real.is_relative_to(job.folders.private):
         raise TokenmillError(f"{address.name} is a file that this build would replace. Choose another --out.")
     return Found([_entry(address, Path(root).name, root, str(real))])
@@ -53,16 +53,18 @@ def _printable(name: str) -> str:
 
 
 def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
-    size, modified, problem = 0, 0.0, None
+    size, modified, inode, problem = 0, 0.0, "", None
     # The stamp comes first, so that a change between the two calls is noticed when the file is read.
     try:
         stamped, status = stamp(path), os.stat(path)  # noqa: PTH116
         size, modified = status.st_size, status.st_mtime
+        if status.st_ino:  # Some file systems have no such numbers.
+            inode = f"{status.st_dev}-{status.st_ino}"
         if not stat.S_ISREG(status.st_mode):
             problem = "is a pipe or a device, which cannot be read twice. Save it as a file"
     except OSError as error:
         stamped, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
-    file = File(name=_printable(name), path=path, size=size, stamp=stamped or "", origin=address.origin)
+    file = File(name=_printable(name), path=path, size=size, stamp=stamped or "", origin=address.origin, inode=inode)
     return Entry(_printable(relative), file, modified, problem=problem)
 
 
@@ -86,8 +88,9 @@ class _Walk:
         self.address, self.pattern, self.prefix = address, pattern, prefix
         self.folders, self.own_files = folders, set(_own_files(folders))
         self.passed_over: list[str] = []
+        self.followed: set[str] = set()
 
-    def entries(self, folder: Path, parts: Parts, seen: set[Path]) -> Iterator[Entry]:
+    def entries(self, folder: Path, parts: Parts, above: tuple[Path, ...]) -> Iterator[Entry]:
         try:
             children = sorted(os.scandir(folder), key=lambda child: child.name)
         except PermissionError:
@@ -104,15 +107,17 @@ class _Walk:
             if not (os.path.isdir(path) if child.is_symlink() else child.is_dir()):  # noqa: PTH112
                 if covers(inner, self.pattern) and path not in self.own_files:
                     yield _entry(self.address, relative, self.prefix + relative, path)
-            elif may_hold_matches(inner, self.pattern) and Path(path) not in seen and child.name != PRIVATE_FOLDER:
+            elif may_hold_matches(inner, self.pattern) and Path(path) not in above and child.name != PRIVATE_FOLDER:
                 if is_hidden(child.name, self.pattern):
                     if child.name != "__pycache__":  # Too many to mention, and never data.
                         self._pass_over(inner, "/")
                 elif Path(path) == self.folders.cache or f"{path}.bin" in self.own_files:
                     self._pass_over(inner, "/ (a cache)")  # Megatron keeps its own under the data's prefix.
-                else:
-                    seen.add(Path(path))
-                    yield from self.entries(Path(path), inner, seen)
+                elif child.path not in self.followed:
+                    # A folder is entered under each of its names, since one of them may say that it is held out.
+                    if child.is_symlink():
+                        self.followed.add(child.path)
+                    yield from self.entries(Path(path), inner, (*above, Path(path)))
 
     def _pass_over(self, folder: Parts, remark: str) -> None:
         if "**" in self.pattern or len(folder) < len(self.pattern) or covers(folder, self.pattern):

@@ -41,7 +41,14 @@ def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry
         draft.unlink()
     else:
         draft.replace(path)
-    copy = File(name=name, path=str(path), size=path.stat().st_size, stamp=stamp(path) or "", format="jsonl")
+    copy = File(
+        name=name,
+        path=str(path),
+        size=path.stat().st_size,
+        stamp=stamp(path) or "",
+        format="jsonl",
+        inode=f"memory-{id(table)}",
+    )
     return Entry("data.jsonl", copy, split=split)
 
 
