@@ -2,8 +2,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.s3server import s3_server
-from tests.support import GPT2, write_jsonl
-from tokenmill.compat import NLPDataset
+from tests.support import GPT2, read_megatron, write_jsonl
+from tokenmill.compat import NLPDataset, megatron_preprocess_data
 
 
 @pytest.fixture
@@ -24,3 +24,8 @@ def test_a_cache_in_a_bucket_is_not_taken_for_a_folder(corpus, tmp_path, monkeyp
         assert s3.files.find(cache)
     assert row["input_ids"].tolist() == tokenizer.encode("train")
     assert not list((tmp_path / "here").iterdir())
+
+
+def test_a_folders_test_split_is_not_trained_on(corpus, tmp_path):
+    megatron_preprocess_data(corpus, tmp_path / "p", "bytes")
+    assert read_megatron(tmp_path, "", "p_text_document") == [list(b"train")]

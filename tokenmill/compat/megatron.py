@@ -55,7 +55,9 @@ def _recipe(source: PathLike, prefix: PathLike, keys: Sequence[str], workers: in
         )
     # The originals read JSON Lines whatever a file is called.
     says_its_format = Path(source).is_dir() or Path(source).suffix in (".parquet", ".arrow")
-    reading = {"sources": source, "field": keys, "split": "all", "input_format": None if says_its_format else "jsonl"}
+    reading = {"sources": source, "field": keys, "input_format": None if says_its_format else "jsonl"}
+    # The originals read all that a glob matches. They take no folder, so there a test split stays out, as in `build`.
+    reading["split"] = None if Path(source).is_dir() else "all"
     return drop_in_recipe(folder, name, **reading, keep_blank="all", workers=usable_workers(workers), **options)
 
 
