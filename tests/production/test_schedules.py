@@ -68,7 +68,8 @@ def test_serve_replaces_its_own_schedule_and_keeps_those_of_the_user(machine):
         {"schedule": {"cron": "2 0 29 2 *"}, "active": False},
     ]
     with machine.serving("serve", "r.toml", "--cron", "3 0 29 2 *") as api:
-        api.http.post(f"/deployments/{api.deployment('r-')['id']}/schedules", json=added).raise_for_status()
+        path = f"/deployments/{api.deployment('r-')['id']}/schedules"
+        wait_until(lambda: api.http.post(path, json=added).is_success)
     (machine.folder / "elsewhere").mkdir()
     with machine.serving("serve", machine.folder / "r.toml", "--cron", "4 0 29 2 *", inside="elsewhere") as api:
         deployment = api.deployment("r-")

@@ -149,7 +149,7 @@ def test_a_schedule_from_the_dialog_gets_its_preset_and_keeps_its_folder_through
         assert kept["active"] and kept["schedule"] == added["schedule"]
         assert kept["parameters"]["recipe"] == added["parameters"]["recipe"]
         path = f"/deployments/{kept['deployment_id']}/schedules/{kept['id']}"
-        api.http.patch(path, json={"schedule": {"interval": 10}}).raise_for_status()
+        wait_until(lambda: api.http.patch(path, json={"schedule": {"interval": 10}}).is_success)
         by_hand = {"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "rows", "seq_len": 4, "test": 0}
         api.wait_for(api.start("nlp-dataset", recipe=by_hand), "COMPLETED")
         wait_until(lambda: (machine.folder / "out/run.json").exists())
