@@ -28,9 +28,11 @@ class ShardRunner(ThreadPoolTaskRunner[Any]):
     def duplicate(self) -> Self:
         return type(self)(self._original)
 
-    def submit(self, *arguments: Any, **options: Any) -> Any:
+    def submit(self, task: Any, *arguments: Any, **options: Any) -> Any:
+        # All threads would share one LRU cache with no lock, which breaks once it is full, at 1,000 results.
+        task.cache_result_in_memory = False
         self._let_events_drain()
-        future = super().submit(*arguments, **options)
+        future = super().submit(task, *arguments, **options)
         self._original.started += 1
         context, task_run = FlowRunContext.get(), future.task_run_id
         self._original.failed[str(task_run)] = "CRASHED"  # Unless it gets to end.
