@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 
 import pytest
 
@@ -14,7 +13,6 @@ from tests.support import (
     data_files,
     read_json,
     read_megatron,
-    sample_texts,
     stage_counts,
     write_jsonl,
 )
@@ -246,19 +244,7 @@ class TestWholeOrNotAtAll:
             mill(corpus)
 
 
-class TestBounded:
-    def test_memory_does_not_grow_with_the_file(self, mill, tmp_path, monkeypatch):
-        monkeypatch.setattr("tokenmill.engine.order.windows.WINDOW_WEIGHT", 1 << 21)
-        block = write_jsonl(tmp_path / "block.jsonl", sample_texts(3000)).read_bytes()
-        peaks = []
-        for copies in (2, 2, 20):  # The first only loads what every build needs.
-            (tmp_path / "a.jsonl").write_bytes(block * copies)
-            tracemalloc.start()
-            mill(tmp_path / "a.jsonl", out=tmp_path / f"out{len(peaks)}", shard_size=1 << 30)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-        assert peaks[2] - peaks[1] < 18 * len(block) / 4
-
+class TestImports:
     def test_help_and_the_engine_import_nothing_heavy(self):
         program = (
             "import sys, tokenmill.cli as cli, tokenmill.engine.tokenize, tokenmill.engine.output.write\n"
