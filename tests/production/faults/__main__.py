@@ -4,6 +4,7 @@
 
 A trial replaces one finished build by another while a fault strikes. The folder must then hold the old build,
 the new one, or a commit in mid-air; and the same recipe, run again, must give the bytes of a clean build.
+Every third trial keeps its manifest on a second file system.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from tests.production.faults import kinds
 from tests.production.faults.forked import Plan, run_build
 from tests.support import sample_texts, write_jsonl
 from tokenmill import Recipe
+from tokenmill.engine.job import CACHE_FOLDER
 from tokenmill.runtime.keeper import NO_TELEMETRY
 
 RECIPES = {
@@ -46,24 +48,31 @@ _OF_ONE_RUN = ("run.json", "report.html")
 class Site:
     """One format's output folder, which goes back and forth between two builds."""
 
-    def __init__(self, format, remote, listener):
+    def __init__(self, format, remote, second_disk, listener):
         self.format, self.remote, self.listener = format, remote, listener
-        self.out = Path(f"{format}-{'remote' if remote else 'local'}").resolve()
-        self.private = self.out / ".tokenmill"
+        self.out = Path(f"{format}-{'remote' if remote else 'local'}{'-apart' if second_disk else ''}").resolve()
+        self.home = second_disk / self.out.name if second_disk else self.out
+        self.private = self.home / ".tokenmill"
+        self.cache = self.private / "cache" / CACHE_FOLDER
         self.hang_ups, self.afterwards = [], None
         self.clean = []
         for self.version in (0, 1):
-            shutil.rmtree(self.out, ignore_errors=True)
+            for folder in (self.out, self.home):
+                shutil.rmtree(folder, ignore_errors=True)
             ending = self.build(Plan())
             assert ending.how == "built", ending.how
             self.clean.append(self.contents())
         self.steps = ending.steps
 
+    @property
+    def staging(self):
+        return {*self.private.glob("staging*"), *self.out.glob(".tokenmill/staging*")}
+
     def build(self, plan):
         root = f"http://127.0.0.1:{self.listener.getsockname()[1]}/" if self.remote else ""
         sources = [f"{root}{self.version}{ending}" for ending in (".jsonl", ".jsonl.gz")]
         options = {"tokenizer": "bytes", "files": 2 + self.version} | RECIPES[self.format]
-        recipe = Recipe(sources=sources, out=self.out, workers=2, shard_size="12kB", **options)
+        recipe = Recipe(sources=sources, out=self.out, manifest_dir=self.home, workers=2, shard_size="12kB", **options)
 
         def prepare():
             if self.remote:
@@ -73,8 +82,12 @@ class Site:
         return run_build(recipe, replace(plan, prepare=prepare))
 
     def contents(self):
-        files = (path for path in self.out.rglob("*") if path.is_file() and not path.is_relative_to(self.private))
-        return {str(path.relative_to(self.out)): path.read_bytes() for path in files if path.name not in _OF_ONE_RUN}
+        return {
+            str(path.relative_to(folder)): path.read_bytes()
+            for folder in (self.out, self.home)
+            for path in folder.rglob("*")
+            if path.is_file() and ".tokenmill" not in path.parts and path.name not in _OF_ONE_RUN
+        }
 
     def wrong_files(self):
         return sorted({name for name, _ in self.contents().items() ^ self.clean[self.version].items()})
@@ -83,7 +96,7 @@ class Site:
         """Returns how the build that met the fault ended, or None if it finished before the fault's step."""
         self.version = 1 - self.version
         for folder in ("store", "records", "downloads"):
-            shutil.rmtree(self.private / "cache" / folder, ignore_errors=True)
+            shutil.rmtree(self.cache / folder, ignore_errors=True)
         plan = kind(rng, self)
         ending = self.build(replace(plan, at=min(plan.at, rng.randrange(self.steps[plan.side] * 11 // 10))))
         if self.afterwards:
@@ -149,13 +162,14 @@ def prefect_server():
                 server.kill()
 
 
-def run_trials(numbers, seed, formats):
+def run_trials(numbers, seed, formats, second_disk):
     sites, endings, failures = {}, Counter(), 0
     listener = socket.create_server(("127.0.0.1", 0))
     for number in numbers:
-        # The two counts have no common factor, so every fault meets every format.
+        # The three counts have no common factor, so every fault meets every format on one disk and on two.
         kind, format = kinds.KINDS[number % len(kinds.KINDS)], formats[number % len(formats)]
-        key, rng = (format, kind is kinds.connection_dropped), random.Random(f"{seed}-{number}")
+        key = format, kind is kinds.connection_dropped, second_disk if number % 3 == 2 else None
+        rng = random.Random(f"{seed}-{number}")
         try:
             site = sites[key] = sites.get(key) or Site(*key, listener)
             while not (how := site.trial(kind, rng)):
@@ -177,8 +191,12 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first trial, to repeat or split a run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", action="append", choices=RECIPES, help="repeatable; by default all")
+    parser.add_argument("--second-disk", default="/dev/shm", help="a folder on another file system than $TMPDIR")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="faults-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="faults-") as folder,
+        tempfile.TemporaryDirectory(prefix="faults-", dir=options.second_disk) as apart,
+    ):
         os.chdir(folder)
         os.environ.pop("PREFECT_API_URL", None)
         os.environ.pop("TOKENMILL_CACHE", None)
@@ -190,7 +208,7 @@ def main():
             sys.modules["tokenmill.engine.order.windows"].WINDOW_WEIGHT = 30_000
             sys.modules["tokenmill.tasks.step"].RETRY_DELAYS[:] = [0.01] * 4
             numbers = range(options.first, options.first + options.count)
-            sys.exit(bool(run_trials(numbers, options.seed, options.format or list(RECIPES))))
+            sys.exit(bool(run_trials(numbers, options.seed, options.format or list(RECIPES), Path(apart))))
 
 
 main()

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -78,7 +77,7 @@ def run_build(recipe, plan):
 
 
 def _be_the_flow(recipe, plan, sides, struck, report):
-    flow, folder = os.getpid(), str(Path(recipe.out).resolve())
+    flow, folders = os.getpid(), (str(recipe.out), str(recipe.manifest_dir or recipe.out))
     signal.alarm(_SECONDS_TO_HANG)
     striking = set()
 
@@ -98,7 +97,7 @@ def _be_the_flow(recipe, plan, sides, struck, report):
 
     def audit(event, arguments):
         writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if (writing or event in _CHANGES) and str(arguments[0]).startswith(folder):
+        if (writing or event in _CHANGES) and str(arguments[0]).startswith(folders):
             step(event)
 
     def counted(call):

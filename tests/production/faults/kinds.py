@@ -70,7 +70,7 @@ def cache_damaged(rng, site):
     """Bits flip under a running build."""
 
     def strike(step):
-        for path in _pick(rng, [site.private / "cache"]):
+        for path in _pick(rng, [site.cache]):
             _flip(rng, path)
 
     return Plan(once(strike), rng.choice(["flow", "workers"]))
@@ -80,7 +80,7 @@ def files_torn(rng, site):
     """A power cut: the build stops, and files that were not synced lose their ends or hold rubbish."""
 
     def tear():
-        for path in _pick(rng, [site.private / "cache", site.private / "staging"]):
+        for path in _pick(rng, [site.cache, *site.staging]):
             if rng.random() < 0.5:
                 os.truncate(path, rng.randrange(path.stat().st_size + 1))
             else:
