@@ -4,7 +4,6 @@ from collections import deque
 
 from prefect import flow
 
-from tokenmill.engine import cache
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe import Recipe
@@ -43,7 +42,7 @@ def _stages(conductor: Conductor) -> Manifest:
     runs = tokenize(conductor, intake, shard(conductor, listings))
     if conductor.session.previous.is_current(intake.key):
         # The output needs nothing. A damaged store is mended, but one that was cleaned away stays away.
-        if cache.is_claimed(conductor.job.folders):
+        if conductor.session.cache.is_warm:
             deque(runs, maxlen=0)
         return keep(conductor, intake)
     check_space(conductor, listings)

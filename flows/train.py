@@ -22,6 +22,7 @@ def train_flow(recipe: Recipe, paths: list[Path]) -> None:
         train(conductor, list_sources(conductor))
         cached = [Path(conductor.job.trained[columns[0]]) for columns in recipe.trained_columns]
         publish(folders, dict(zip(paths, cached, strict=True)))
+        conductor.session.cache.finish()
         conductor.session.reporter.finish([*(f"Wrote {path}" for path in paths), *conductor.notes])
 
     with conduct(recipe) as conductor:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from prefect import get_run_logger
 
-from tokenmill.engine import cache
 from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.ledger import Ledger
 from tokenmill.engine.outcome import Outcome
@@ -48,8 +47,6 @@ class Conductor:
         self.stages = {stage: StageFigures() for stage in STAGES}
         self.stopping = threading.Event()
         """Set when a pass ends, so that tasks that wait for other tasks give up."""
-        self.cache_files: set[str] = set()
-        """What the build used of the cache, by path from there."""
         self._computed: set[object] = set()
         self._running: dict[Future[Any], Lane] = {}
         self._changed = threading.Condition()
@@ -57,7 +54,6 @@ class Conductor:
     def record(self, stage: str, identity: object, outcome: Outcome, seconds: float) -> None:
         """Count a finished task. Work done in an earlier pass of this run does not count as cached."""
         figures = self.stages.setdefault(stage, StageFigures())
-        self.cache_files.update(outcome.stamps)
         if not outcome.reused:
             self._computed.add(identity)
         if identity in self._computed:
@@ -121,7 +117,6 @@ class Conductor:
 def conduct(recipe: Recipe) -> Iterator[Conductor]:
     with ExitStack() as stack:
         session = current_session.get() or stack.enter_context(deployed_session(recipe))
-        stack.enter_context(cache.in_use(session.job.folders))
         conductor = Conductor(session)
         try:
             yield conductor

@@ -4,7 +4,7 @@ from functools import partial
 
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources import Listing, Shard
-from tokenmill.engine.sources.fetching import Fetched, fetch, remote_files
+from tokenmill.engine.sources.fetching import Fetched, download_folders, fetch, remote_files
 from tokenmill.engine.sources.listing import Listed, is_remote, list_all, list_remote, list_source
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.step import Call, Started, Step
@@ -16,6 +16,9 @@ DOWNLOAD = Step("download", fetch, Fetched, lane="waiting")
 def list_sources(conductor: Conductor) -> list[Listing]:
     """One listing for each source. The job loses a source that holds nothing but other sources' files."""
     conductor.job, listings = list_all(conductor.job, partial(_list_each, conductor))
+    for source, listing in zip(conductor.job.recipe.sources, listings, strict=True):
+        if source.data is not None:  # It was copied into the cache.
+            conductor.session.cache.pin(file.sides[0].path for file in listing.files)
     return listings
 
 
@@ -36,4 +39,5 @@ def _list_each(conductor: Conductor, job: Job) -> list[Listing]:
 
 def start_download(conductor: Conductor, uncut: Shard) -> Started[Fetched]:
     files = [(file.place, file.path, file.stamp, file.checksum) for file in remote_files(uncut)]
-    return DOWNLOAD.start(conductor, Call(uncut.label, (uncut,), (files, conductor.job.recipe.hub_cache_dir)))
+    key, folders = (files, conductor.job.recipe.hub_cache_dir), download_folders(conductor.job, uncut)
+    return DOWNLOAD.start(conductor, Call(uncut.label, (uncut,), key, pins=folders))

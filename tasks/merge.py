@@ -1,14 +1,16 @@
 """Merge: join the parts into files, and commit them."""
 
-from tokenmill.engine import cache
+import os
+
 from tokenmill.engine.errors import StartOver
-from tokenmill.engine.files import key_of, write_atomically
+from tokenmill.engine.files import key_of
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.output import blend, commit
+from tokenmill.engine.output.changes import describe_changes
 from tokenmill.engine.output.manifest import MANIFEST, Manifest, encode_json, make_manifest, read_manifest
 from tokenmill.engine.output.merge import Merged, SetRecord, lay_out, place, share_out
-from tokenmill.engine.output.previous import REPORT, RUN, Built, Owned
+from tokenmill.engine.output.previous import REPORT, RUN, Built, owned_files
 from tokenmill.engine.output.staging import from_home, preview, stage_bytes
 from tokenmill.engine.output.support import Staged, stage_support
 from tokenmill.tasks import report
@@ -41,25 +43,22 @@ def merge(conductor: Conductor, intake: Intake, parts: Parts) -> Manifest:
     records = [record for each in sets for record in each.records] + extra_records + support_records
     built = Built(
         name=job.recipe.name,
-        files={record.path: Owned.of(record) for record in records}
-        | {name: Owned(None) for name in (RUN, REPORT, MANIFEST)},
+        out=os.path.relpath(folders.out, folders.home),
+        files=owned_files(records),
         key=intake.key,
         sets={parts.keys[each.files]: each for each in sets},
         tasks={stage: figures.computed + figures.cached for stage, figures in conductor.stages.items()},
     )
     derived = {file["path"]: format.derived_from(folders.home / file["path"]) for file in manifest["files"]}
     journal = commit.prepare(conductor.session.previous, built, derived)
-    conductor.notes += [
-        f"The data changed, so the trainer's stale {old} was renamed to {new}."
-        for old, new in journal.set_aside.items()
-    ]
+    conductor.notes[:0] = describe_changes(conductor.session.previous, journal)
     run = report.describe_run(conductor, intake, manifest)
     with preview(folders, built.files, journal.moves) as home:
         stage_bytes(folders, REPORT, publish_page(conductor, manifest, run, home))
     stage_bytes(folders, RUN, encode_json(run))
     stage_bytes(folders, MANIFEST, encode_json(manifest))
     deliver(conductor, journal)
-    cache.settle(job, conductor.cache_files)
+    conductor.session.cache.finish()
     report.publish(conductor, manifest, run)
     return manifest
 
@@ -92,7 +91,7 @@ def keep(conductor: Conductor, intake: Intake) -> Manifest:
     conductor.notes.append("Nothing has changed since the last build, so its files were kept.")
     manifest = read_manifest(folders.home)
     run = report.describe_run(conductor, intake, manifest)
-    write_atomically(folders.home / RUN, encode_json(run))
+    conductor.session.output.write_run(encode_json(run))
     publish_page(conductor, manifest, run, folders.home)
     report.publish(conductor, manifest, run)
     return manifest

@@ -2,9 +2,7 @@
 
 from prefect import get_run_logger
 
-from tokenmill.engine.files import write_atomically
 from tokenmill.engine.output.manifest import Manifest, encode_json, read_manifest
-from tokenmill.engine.output.previous import RUN
 from tokenmill.engine.sources import Listing
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.report import describe_progress
@@ -13,7 +11,7 @@ from tokenmill.tasks.report import describe_progress
 def postpone(conductor: Conductor, listings: list[Listing]) -> Manifest:
     home = conductor.job.folders.home
     manifest, run = read_manifest(home), describe_progress(conductor, listings)
-    write_atomically(home / RUN, encode_json(run))
+    conductor.session.output.write_run(encode_json(run))
     for note in run["notes"]:
         get_run_logger().warning("%s", note)
     conductor.session.reporter.finish([f"Note: {note}" for note in run["notes"]])

@@ -13,6 +13,7 @@ RESOLVE = Step("download", resolve_tokenizers, Resolved)
 
 def resolve(conductor: Conductor) -> None:
     tokenizers = RESOLVE.run(conductor, Call("tokenizer", (time.time() - conductor.seconds,))).tokenizers
+    conductor.session.cache.pin(tokenizer.folder for tokenizer in tokenizers)
     conductor.job = with_tokenizers(conductor.job, tokenizers, conductor.notes)
     conductor.session.previous.refuse_foreign(tokenizer_paths(conductor.job))
     if day := conductor.job.recipe.chat_date:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from tokenmill.engine.errors import Blocked, StartOver, TokenmillError
-from tokenmill.engine.sources import Listing, Shard
+from tokenmill.engine.sources import Listing, Shard, memo
 from tokenmill.engine.sources.cutting import Cuts, count_all, cut, cuts_key, shard_of
 from tokenmill.engine.sources.fetching import remote_files, with_copies
 from tokenmill.engine.sources.grouping import uncut_shards
@@ -130,7 +130,7 @@ class _Stage:
         if self.job.recipe.streaming or not remote_files(file.uncut):
             return file.uncut
         yield from file.turn(_MOST_DOWNLOADS)
-        return with_copies(file.uncut, (yield from _awaited(start_download(self.conductor, file.uncut))))
+        return with_copies(self.job, file.uncut, (yield from _awaited(start_download(self.conductor, file.uncut))))
 
     def _count(self, file: _File) -> Iterator[Event]:
         uncut = yield from self._fetched(file)
@@ -164,7 +164,8 @@ class _Stage:
         stage, label = ("download", uncut.label) if remote_files(uncut) else ("shard", f"{uncut.label} into the spool")
         step = replace(FEED, stage=stage, still_holds=partial(all_stored, uncut))
         arguments = uncut, quota, self.spool.stem(uncut), self.workers.count + 3
-        feeder = step.start(self.conductor, Call(label, arguments, cuts_key(self.job, uncut.identity, quota)))
+        key = cuts_key(self.job, uncut.identity, quota)
+        feeder = step.start(self.conductor, Call(label, arguments, key, pins=[memo.path_of(self.job, key)]))
         taken = 0
         while not feeder.done():
             if piece := self.spool.announced(uncut, taken):

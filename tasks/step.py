@@ -13,8 +13,8 @@ from prefect.futures import PrefectConcurrentFuture
 from prefect.results import ResultRecord
 
 from tokenmill import __version__
-from tokenmill.engine import store
-from tokenmill.engine.errors import StartOver, TokenmillError, is_passing
+from tokenmill.engine import cache, store
+from tokenmill.engine.errors import Blocked, StartOver, TokenmillError, is_passing
 from tokenmill.engine.files import key_of, seal, unseal
 from tokenmill.engine.job import Job
 from tokenmill.engine.outcome import Outcome, timed
@@ -38,6 +38,8 @@ class Call(msgspec.Struct):
     """Plain values that decide the result. None means that the task always runs."""
     after: Callable[[], None] | None = None
     """Called as soon as the task ends, however it ends."""
+    pins: Iterable[Path] = ()
+    """What it may leave in the cache besides the files that its result stands for."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Step(Generic[Result]):
                 item, started = waiting.popleft()
                 try:
                     result = started.result()
-                except StartOver:
+                except (StartOver, Blocked):
                     raise
                 except Exception as error:
                     failures.append(error)
@@ -98,6 +100,8 @@ class Step(Generic[Result]):
 
     def _submit(self, conductor: Conductor, task: Task[..., str], call: Call) -> "Started[Result]":
         conductor.wait_for_room(self.lane)
+        record = [] if call.key is None or self.per_folder else [f"records/{self.record_name(call)}"]
+        conductor.session.cache.pin([*call.pins, *record])
         future = task.submit(call)
         assert isinstance(future, PrefectConcurrentFuture)
         if after := call.after:
@@ -110,7 +114,9 @@ class Step(Generic[Result]):
         records = (job.folders.staging if self.per_folder else job.folders.cache) / "records"
 
         def run_on_worker(call: Call) -> str:
-            return seal(workers.run(self.lane, timed, self.work, job, *call.arguments))
+            result, seconds = workers.run(self.lane, timed, self.work, job, *call.arguments)
+            conductor.session.cache.pin(result.stamps)
+            return seal((result, seconds))
 
         return Task(
             run_on_worker,
@@ -119,7 +125,7 @@ class Step(Generic[Result]):
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=RETRY_DELAYS,
             retry_condition_fn=lambda task, run, state: is_passing(state.data) and not conductor.stopping.is_set(),
-            cache_policy=_WhileIntact(step=self, job=job, records=records),
+            cache_policy=_WhileIntact(step=self, job=job, records=records, pin=conductor.session.cache.pin),
             persist_result=True,
             result_storage=records,
             result_serializer="json",
@@ -149,8 +155,6 @@ class Started(Generic[Result]):
         result, seconds = self.step.decode(state.result())
         if state.name == "Cached":
             result.reused, seconds = True, 0
-        if self.call.key is not None and not self.step.per_folder:
-            self.conductor.cache_files.add(f"records/{self.step.record_name(self.call)}")
         self.conductor.record(self.step.stage, (self.step.stage, self.call.label), result, seconds)
         return result
 
@@ -162,6 +166,7 @@ class _WhileIntact(CachePolicy):
     step: Step[Any] | None = None
     job: Job | None = None
     records: Path = Path()
+    pin: Callable[[Iterable[str]], None] = lambda names: None
 
     def compute_key(self, task_ctx: Any, inputs: dict[str, Any], flow_parameters: Any, **_: Any) -> str | None:
         call: Call = inputs["call"]
@@ -173,6 +178,8 @@ class _WhileIntact(CachePolicy):
             intact = self.job.folders.unchanged(result.stamps) and self.step.still_holds(self.job, result)
         except Exception:  # However a record is unreadable, the task must run again.
             intact = False
-        if not intact:
-            (self.records / key).unlink(missing_ok=True)
+        if intact:
+            self.pin(result.stamps)
+        else:
+            cache.discard(self.records / key)
         return key

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tokenmill.engine import sources
 from tokenmill.engine.intake import Intake
 from tokenmill.engine.order.runs import Run
-from tokenmill.engine.sources import Shard
+from tokenmill.engine.sources import Shard, memo
 from tokenmill.engine.tokenize import Stored, settings_key, tokenize_shard
 from tokenmill.tasks.conductor import Conductor
 from tokenmill.tasks.report import ProgressArtifact
@@ -25,7 +25,8 @@ def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> I
             reporter.advance(shard.progress)
 
         share = min(1.0, max(shard.size, shard.progress) / max(total, 1))
-        return Call(shard.label, (shard, share), (shard.identity, settings, job.recipe.on_bad_record), after)
+        key = shard.identity, settings, job.recipe.on_bad_record
+        return Call(shard.label, (shard, share), key, after, [memo.path_of(job, shard.identity)])
 
     reporter.begin("Tokenizing", total)
     progress = ProgressArtifact(total)

@@ -64,7 +64,7 @@ class InlineWorkers:
 
     _computing = threading.Lock()
 
-    def __init__(self, count):
+    def __init__(self, count, environment=None):
         self.count = count or 2
 
     def run(self, lane, work, *arguments):

@@ -9,7 +9,7 @@ TEXTS = sample_texts(300)
 
 
 def entries(out):
-    return sorted(path for path in (out / ".tokenmill/cache/store").rglob("*") if path.is_file())
+    return sorted(path for path in (out / ".tokenmill/cache/tokenmill-v2/store").rglob("*") if path.is_file())
 
 
 def snapshot(out):

@@ -1,17 +1,15 @@
-import os
 import shutil
-import time
 
 import pytest
 
 from tests.support import GPT2, data_files, sample_texts, stage_counts, write_jsonl
+from tokenmill import Recipe
 from tokenmill.engine.cache import in_use
-from tokenmill.engine.cache.claims import GRACE
-from tokenmill.engine.cache.clean import clean
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.inspect.verify import verify
 from tokenmill.engine.job import Folders
 from tokenmill.engine.lock import hold_folder
+from tokenmill.engine.output.clean import clean
 
 
 def files_in(folder):
@@ -19,7 +17,7 @@ def files_in(folder):
 
 
 def entries(cache):
-    return set(files_in(cache / "store"))
+    return set(files_in(cache / "tokenmill-v2" / "store"))
 
 
 def test_clean_frees_the_cache_and_leaves_the_output_usable(mill, cli, corpus, out):
@@ -76,10 +74,16 @@ def test_running_and_interrupted_builds_keep_their_entries(mill, corpus, out, tm
     cache, other = tmp_path / "cache", tmp_path / "other"
     mill(corpus, cache_dir=cache)
     stored = entries(cache)
-    with in_use(Folders(other, other, cache)):
+    running = Recipe(sources=corpus, tokenizer="bytes", out=other, cache_dir=cache)
+    with in_use(Folders.of(running), running) as pins:
+        pins.pin(stored)
+        unpinned = write_jsonl(cache / "tokenmill-v2" / "store" / "ab" / "just-written", ["text"])
         clean(out)
+        assert unpinned.exists()
+    clean(out)
     assert entries(cache) == stored
 
+    clean(other)
     extra = write_jsonl(tmp_path / "extra.jsonl", sample_texts(50, seed=1))
     with pytest.raises(TokenmillError, match="--token-budget"):
         mill(extra, cache_dir=cache, out=other, token_budget="1T")
@@ -89,15 +93,14 @@ def test_running_and_interrupted_builds_keep_their_entries(mill, corpus, out, tm
     assert stage_counts(other, "tokenize")[0] == 0
 
 
-def test_a_removed_folder_loses_its_claim_in_time(mill, corpus, out, tmp_path):
+def test_a_removed_folder_loses_its_pins_in_time(mill, corpus, out, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     mill(corpus, cache_dir=cache, out=tmp_path / "gone")
-    (claim,) = (cache / "claims").glob("*.claim")
     mill(corpus, cache_dir=cache)
     (tmp_path / "gone").rename(tmp_path / "elsewhere")
     clean(out)
     assert entries(cache)
-    os.utime(claim, (0, time.time() - GRACE - 1))
+    monkeypatch.setattr("tokenmill.engine.cache.owner.GRACE_SECONDS", 0)
     clean(out)
     assert not entries(cache)
 
@@ -106,8 +109,8 @@ def test_the_cache_stays_the_same_size_over_many_builds(mill, corpus, out):
     cache, counts = out / ".tokenmill" / "cache", set()
     for night in range(4):
         mill(write_jsonl(corpus, sample_texts(120, seed=night)), shuffle=True, validation=0.1, seed=night)
-        counts.add((len(entries(cache)), len(files_in(cache / "records"))))
-        draft = cache / "store" / "ab" / f".{'ab' * 16}.0123abcd.tmp"
+        counts.add((len(entries(cache)), len(files_in(cache))))
+        draft = cache / "tokenmill-v2" / "store" / "ab" / f".{'ab' * 16}.0123abcd.tmp"
         assert not draft.exists()
         draft.parent.mkdir(exist_ok=True)
         draft.touch()
@@ -127,7 +130,7 @@ def test_going_back_and_forth_tokenizes_nothing(mill, corpus, out, tmp_path):
         assert stage_counts(out, "tokenize")[0] == 0
 
 
-def test_a_failed_build_holds_only_its_own_entries_and_only_while_its_folder_exists(mill, corpus, out, tmp_path):
+def test_a_failed_build_holds_only_its_own_entries(mill, corpus, out, tmp_path, monkeypatch):
     cache, failed = tmp_path / "cache", tmp_path / "failed"
     extra = write_jsonl(tmp_path / "extra.jsonl", sample_texts(50, seed=1))
     with pytest.raises(TokenmillError, match="--token-budget"):
@@ -137,12 +140,13 @@ def test_a_failed_build_holds_only_its_own_entries_and_only_while_its_folder_exi
     clean(out)
     assert entries(cache) == stored != set()
     shutil.rmtree(failed)
+    monkeypatch.setattr("tokenmill.engine.cache.owner.GRACE_SECONDS", 0)
     clean(out)
     assert not entries(cache)
 
 
 def test_trials_and_other_tokenizers_leave_the_full_build_its_tokens(mill, corpus, out, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.cache.sweep.KEPT_BUILDS", 3)
+    monkeypatch.setattr("tokenmill.engine.cache.owner.KEPT_BUILDS", 3)
     full_builds = [{}, {"tokenizer": GPT2}, {"split_sentences": True}]
     for options in [*full_builds, {"limit": 5}, {"limit": 6}, {"subsample": 0.5}, {"sample_size": 9}]:
         mill(corpus, **options)

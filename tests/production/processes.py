@@ -118,7 +118,7 @@ class Cluster:
 
 
 def stored_shards(out):
-    return len(list(out.glob(".tokenmill/cache/store/*/[!.]*")))
+    return len(list(out.glob(".tokenmill/cache/*/store/*/[!.]*")))
 
 
 class Api:

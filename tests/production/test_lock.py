@@ -49,8 +49,8 @@ def test_without_flock_a_killed_holder_is_replaced_without_waiting(tmp_path, wit
         "with hold(pathlib.Path('lock').absolute(), '', wait=False): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -9
-    with hold(tmp_path / "lock", "out", wait=False) as confirm:
-        confirm()
+    with hold(tmp_path / "lock", "out", wait=False) as lock:
+        lock.confirm()
 
 
 def test_another_hosts_live_build_is_respected(tmp_path, flock_for_one_host):
@@ -70,9 +70,9 @@ def test_another_hosts_dead_claim_expires(tmp_path, torn):
 def test_a_holder_that_stood_still_learns_that_it_lost(tmp_path, flock_for_one_host, monkeypatch):
     monkeypatch.setattr(lease.Lease, "_keep_renewing", lambda _: None)
     with hold(tmp_path / "lock", "out", wait=False) as first, hold(tmp_path / "lock", "out", wait=False) as second:
-        second()
+        second.confirm()
         with pytest.raises(TokenmillError, match="took over"):
-            first()
+            first.confirm()
 
 
 def test_contenders_without_flock_never_overlap(tmp_path, without_flock):

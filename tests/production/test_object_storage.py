@@ -13,8 +13,9 @@ from tests.s3server import s3_server
 from tests.support import data_files, free_port, read_json, run_cli, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.job import Folders
+from tokenmill.engine.output.folder import open_output
 from tokenmill.engine.remote.bucket import Bucket
-from tokenmill.engine.remote.output import hold_remote
+from tokenmill.engine.sources.remote import Interrupted
 
 BIN = "train/data_text_document.bin"
 
@@ -157,6 +158,30 @@ def test_a_damaged_object_is_mended(place, victim):
     assert place.data() == good
 
 
+def test_the_users_replacement_of_an_object_survives(place):
+    place.build(validation=0.3)
+    for name in (BIN, "validation/data_text_document.bin"):
+        place.write(name, b"mine")
+    place.build()
+    assert place.data() == place.local()
+    assert [place.read(name) for name in place.stamps() if "set-aside" in name or "validation/" in name] == [
+        b"mine"
+    ] * 2
+
+
+def test_the_commit_outlasts_a_server_that_is_briefly_busy(place, monkeypatch):
+    join, faults = Bucket.join, [Interrupted("busy")]
+
+    def flaky(*arguments):
+        if faults:
+            raise faults.pop()
+        join(*arguments)
+
+    monkeypatch.setattr(Bucket, "join", flaky)
+    place.build()
+    assert place.data() == place.local() and not faults
+
+
 def test_foreign_objects_survive_and_the_old_builds_do_not(place):
     place.write(BIN, b"theirs")
     with pytest.raises(TokenmillError, match=f"{place.out}/{BIN} is in the way"):
@@ -199,7 +224,7 @@ def test_output_inside_the_source_prefix_is_never_read_as_input(place, folder):
 
 def test_a_prefix_that_another_machine_holds_is_refused(place):
     elsewhere = Folders.of(Recipe(sources="a", tokenizer="bytes", out=place.out, work_dir=place.folder / "elsewhere"))
-    with hold_remote(elsewhere, wait=False), pytest.raises(TokenmillError, match=f"{place.out} is busy"):
+    with open_output(elsewhere), pytest.raises(TokenmillError, match=f"{place.out} is busy"):
         place.build()
 
 
@@ -240,8 +265,8 @@ def test_google_cloud_storage_gets_the_same_files(machine, prefect_url):
 def test_clean_frees_the_working_folder_and_leaves_the_build(place):
     place.build()
     before = place.data()
-    assert any(place.folder.glob("work/*/.tokenmill/cache/store"))
+    assert any(place.folder.glob("work/*/.tokenmill/cache/*/store"))
     run_cli("clean", place.out, "--work-dir", place.folder / "work")
-    assert not any(place.folder.glob("work/*/.tokenmill/cache/store"))
+    assert not any(place.folder.glob("work/*/.tokenmill/cache/*/store"))
     place.build()
     assert (place.data(), place.computed("tokenize")) == (before, 0)

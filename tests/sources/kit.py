@@ -139,7 +139,7 @@ def read_all(job):
 def _shards(job, number, listing):
     quotas, files = Quotas(job.recipe, number), list(uncut_shards(job, number, listing))
     if not job.recipe.streaming:
-        files = [fetching.with_copies(uncut, fetching.fetch(job, uncut)) for uncut in files]
+        files = [fetching.with_copies(job, uncut, fetching.fetch(job, uncut)) for uncut in files]
     for uncut in filter(quotas.sample_size, files):
         quotas.add(uncut, cutting.count_all(job, uncut).eligible)
     for uncut in files:

@@ -9,6 +9,7 @@ import pytest
 
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.support import byte_ids, data_files, read_json, read_megatron, sample_texts, stage_counts, write_jsonl
+from tokenmill.engine import cache
 from tokenmill.engine.errors import PassingFault, TokenmillError
 from tokenmill.engine.sources import preview, reading, spool
 from tokenmill.engine.sources.listing import list_source
@@ -41,7 +42,7 @@ def unpacked(monkeypatch):
 
 
 def left_in_spool(out):
-    return list(out.glob(".tokenmill/cache/spool/*"))
+    return list(out.glob(".tokenmill/cache/*/spool/*/*/*"))
 
 
 def test_any_mix_of_shapes_gives_the_bytes_of_the_plain_file(mill, tmp_path, out):
@@ -72,7 +73,7 @@ def test_the_spool_is_bounded_and_a_rebuild_inflates_nothing(mill, packed, out, 
 
 def test_damaged_entries_of_a_compressed_file_are_made_again(mill, packed, out):
     mill(packed, shard_size="8kB")
-    entries = sorted(out.glob(".tokenmill/cache/store/*/*"))
+    entries = sorted(out.glob(".tokenmill/cache/*/store/*/*"))
     for entry in entries[:3]:
         entry.write_bytes(entry.read_bytes()[::-1])
     mill(packed, shard_size="8kB", name="data", files=2)
@@ -95,11 +96,12 @@ def test_a_feeder_that_dies_is_retried_without_losing_or_repeating(mill, packed,
     assert not left_in_spool(out)
 
 
-def test_a_killed_builds_spool_is_removed_and_another_builds_is_not(packed, tmp_path, out):
+def test_a_killed_builds_spool_is_removed_and_a_running_builds_is_not(mill, packed, tmp_path, out):
     options, never = {"cache_dir": tmp_path / "cache"}, threading.Event()
-    dead, alive = (spool.Spool(job_for(folder, packed, **options), never) for folder in (out, tmp_path / "other"))
-    pieces = [put(each.folder / "0-0-0.0", "piece") for each in (dead, alive)]
-    spool.Spool(job_for(out, packed, **options), never)
+    dead, alive = (job_for(folder, packed, **options) for folder in (out, tmp_path / "other"))
+    with cache.in_use(alive.folders, alive.recipe):
+        pieces = [put(spool.Spool(job, never).folder / "0-0-0.0", "piece") for job in (dead, alive)]
+        mill(packed, **options)
     assert [piece.exists() for piece in pieces] == [False, True]
 
 

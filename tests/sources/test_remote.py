@@ -5,7 +5,6 @@ import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import fsspec
 import pytest
@@ -132,13 +131,29 @@ def test_a_damaged_download_is_fetched_again(web, mill, tmp_path):
     assert read_megatron(tmp_path / "out") == byte_ids(TEXTS)
 
 
+def test_a_moved_folder_is_rebuilt_from_its_download(web, mill, tmp_path):
+    web.files["/a.jsonl"] = DATA
+    mill(f"{web.url}/a.jsonl")
+    moved, web.sent = (tmp_path / "out").rename(tmp_path / "moved"), 0
+    mill(f"{web.url}/a.jsonl", out=moved, min_chars=2)
+    assert read_megatron(moved) == byte_ids(TEXTS)
+    assert web.sent < len(DATA)
+
+
+def test_only_the_latest_download_is_kept(web, mill, tmp_path):
+    for data in (DATA, DATA * 2):
+        web.files["/a.jsonl"] = data
+        mill(f"{web.url}/a.jsonl")
+        assert [path.read_bytes() for path in tmp_path.rglob("downloads/*/copy")] == [data]
+
+
 def test_tokenizing_starts_before_the_last_download_ends(web, mill, tmp_path):
     web.files |= {"/a.jsonl": DATA, "/b.jsonl": DATA[: DATA.index(b"\n")]}
 
     class Slow(web.RequestHandlerClass):
         def send_file(self, data, headers=()):
             if self.path == "/b.jsonl" and "Range" not in self.headers:
-                wait_until(lambda: list(tmp_path.glob("out/.tokenmill/cache/store/*/[0-9a-f]*")), 50)
+                wait_until(lambda: list(tmp_path.glob("out/.tokenmill/cache/*/store/*/[0-9a-f]*")), 50)
             super().send_file(data, headers)
 
     web.RequestHandlerClass = Slow
@@ -163,7 +178,9 @@ def test_streaming_keeps_nothing_and_stops_at_the_limit(web, mill, tmp_path):
     manifest = mill(f"{web.url}/a.jsonl", streaming=True, limit=150, shard_size="20kB")
     assert read_megatron(tmp_path / "out") == byte_ids((TEXTS * 2)[:150])
     assert (manifest["documents"]["read"], web.delivered) == (150, 1)  # The transfer was never finished.
-    assert not [path for path in tmp_path.rglob("*") if path.parent.parent.name in ("spool", "downloads")]
+    assert not [
+        path for path in tmp_path.rglob("*") if path.is_file() and {"spool", "downloads"} & {*path.parent.parent.parts}
+    ]
     web.requests.clear()
     mill(f"{web.url}/a.jsonl", streaming=True, limit=150, shard_size="20kB", shuffle=True)
     assert len(web.requests) == 1
@@ -238,6 +255,6 @@ def test_two_sources_can_fetch_one_file_at_once(headers, web, tmp_path):
         web.files["/a.jsonl"], web.faults = data, [lambda: str(both.wait())] * 2
         shards = [next(uncut_shards(job, number, list_source(job, number))) for number in range(2)]
         with ThreadPoolExecutor(2) as pool:
-            copies = {Path(each.copies[0][0]) for each in pool.map(partial(fetch, job), shards)}
+            copies = {job.folders.cache / each.copies[0][0] for each in pool.map(partial(fetch, job), shards)}
         assert {path.read_bytes() for path in copies} == {data}
-        assert {path for path in tmp_path.rglob("downloads/*/*") if not path.suffix} == copies
+        assert not list(tmp_path.rglob("*.partial"))

@@ -12,8 +12,8 @@ def command(folder: str, work_dir: str | None) -> None:
     In a shared cache, what other output folders use is kept. For an output in a bucket, this frees the local working
     folder.
     """
-    from tokenmill.engine.cache.clean import clean
     from tokenmill.engine.homes import find_home
+    from tokenmill.engine.output.clean import clean
     from tokenmill.engine.remote.places import local_folder
 
     cleaned = clean(find_home(local_folder(folder, work_dir)))

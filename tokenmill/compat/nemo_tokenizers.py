@@ -79,10 +79,10 @@ class TranslationTokenizer:
     def __init__(self, side: Side) -> None:
         from tokenmill.engine import tokenizers
 
-        self.side, cache = side, user_cache()
-        unused = {"sources": "none", "out": cache, "cache_dir": cache}
+        self.side, cache = side, user_cache() / "compat"
+        unused = {"sources": "none", "out": cache}
         recipe = make_recipe(side.options() | FRAMING | unused | {"special_tokens": "parse", "engine": "reference"})
-        self._job = Job(recipe, Folders.of(recipe))
+        self._job = Job(recipe, Folders(cache, cache, cache))
         self._resolved = resolved = tokenizers.resolve(self._job)[0]
         self.vocab_size, self.unk_id = resolved.vocab_size, resolved.unk
         self.bos_id, self.eos_id, self.pad_id = resolved.prefix[0], resolved.eos, resolved.pad

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike
 
+from tokenmill.engine import cache
 from tokenmill.engine.arrays import Array, ranges
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import seal, unseal
@@ -82,7 +83,7 @@ class BlockFile:
         self._checked = np.zeros(len(self._checksums), bool)
 
     def _discard(self) -> NoReturn:
-        self.path.unlink(missing_ok=True)
+        cache.discard(self.path)
         raise StartOver(f"{self.path} was damaged or missing")
 
     def details(self, kind: Any) -> Any:

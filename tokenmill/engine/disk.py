@@ -1,6 +1,7 @@
 """Look-ups on the local disk that many stages share."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,16 @@ def read_sealed(path: Path, kind: Any) -> Any:
 def nearest_existing(path: Path) -> Path:
     """An absolute path, or the first of its parents that exists, if only as a broken link."""
     return next(each for each in (path, *path.parents) if os.path.lexists(each))
+
+
+def size_on_disk(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = Path(parent, name).lstat()
+                size += min(status.st_size, status.st_blocks * 512)
+    return size
 
 
 def user_cache() -> Path:

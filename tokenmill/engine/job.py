@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenmill.engine.files import stamp
+from tokenmill.engine.files import stamp, still_has_stamp
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.remote.places import local_folder
@@ -14,6 +14,18 @@ if TYPE_CHECKING:
     from tokenmill.engine.tokenizers import Tokenizer
 
 PRIVATE_FOLDER = ".tokenmill"
+CACHE_FOLDER = "tokenmill-v2"
+"""The cache proper, inside --cache-dir."""
+
+
+def is_output_folder(folder: Path) -> bool:
+    try:
+        (folder / PRIVATE_FOLDER).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        pass  # Another user's, which must be taken to be there.
+    return True
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,7 @@ class Folders:
     remote_out: str = ""
     remote_cache: str = ""
     """Where these are set, `out` and `cache` are working folders that stand in for the URLs."""
+    staging_elsewhere: Path | None = None
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Folders":
@@ -35,7 +48,7 @@ class Folders:
         home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
         shared = recipe.shared_cache
         cache = local_folder(shared, recipe.work_dir) if shared else home / PRIVATE_FOLDER / "cache"
-        return cls(out, home, cache, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
+        return cls(out, home, cache / CACHE_FOLDER, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
 
     def shown(self, text: object) -> str:
         """A path, or text with paths in it, as the user knows them."""
@@ -47,14 +60,14 @@ class Folders:
 
     @property
     def staging(self) -> Path:
-        return self.private / "staging"
+        return self.staging_elsewhere or self.private / "staging"
 
     def stamps(self, *paths: Path) -> dict[str, str | None]:
         """The value of `Outcome.stamps` for these files."""
         return {os.path.relpath(path, self.cache): stamp(path) for path in paths}
 
     def unchanged(self, stamps: dict[str, str | None]) -> bool:
-        return all(stamp(self.cache / name) == recorded for name, recorded in stamps.items())
+        return all(still_has_stamp(self.cache / name, recorded) for name, recorded in stamps.items())
 
 
 @dataclass(frozen=True)

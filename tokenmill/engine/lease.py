@@ -10,6 +10,7 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, Self
@@ -108,8 +109,12 @@ class Lease:
         """Take the lease, or raise Busy."""
         self._claims, self._place = claims, place
         self._claim = Claim(Owner.of(os.getpid()), secrets.token_hex(8))
+        self.took_over = False
+        """The last holder was only seen to stand still, so it may yet wake up."""
+        self.when_lost: Callable[[], None] = lambda: None
         while not self._try_to_take():
             time.sleep(random.uniform(0, 0.2))
+        self._renewed, self._lost = time.time(), False
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         self._renewer.start()
@@ -144,6 +149,7 @@ class Lease:
             if living := [owners[name] for name, alive in fates.items() if alive]:
                 raise Busy(living[0])
             if None not in fates.values() or time.monotonic() - since >= EXPIRY_SECONDS:
+                self.took_over = None in fates.values()
                 return claims
             time.sleep(RENEWAL_SECONDS / 8)
             before, claims = claims, self._claims.read()
@@ -151,18 +157,27 @@ class Lease:
                 raise Busy(_owner_in(renewed[0]))
 
     def _is_held(self) -> bool:
-        return self._claim.token.encode() in self._claims.read().get(self._name, b"")
+        claims = self._claims.read()
+        # A late renewal can bring our claim back in a bucket, but not remove the one that followed it.
+        outranked = any(name.isdecimal() and int(name) > int(self._name) for name in claims)
+        return self._claim.token.encode() in claims.get(self._name, b"") and not outranked
 
     def _keep_renewing(self) -> None:
-        while not self._released.wait(RENEWAL_SECONDS):
+        while not self._lost and not self._released.wait(RENEWAL_SECONDS):
             with suppress(Exception):  # If a renewal was missed for too long, `confirm` finds out.
-                if self._is_held():
+                began, self._lost = time.time(), not self._is_held()
+                if self._lost:
+                    self.when_lost()
+                else:
                     self._claim.renewals += 1
                     self._claims.write(self._name, msgspec.json.encode(self._claim), new=False)
+                    self._renewed = began
 
     def confirm(self) -> None:
         """Call this before a step that must not be taken without the lease."""
-        if not self._is_held():
+        # The wall clock, because the monotonic one stops while a machine is suspended.
+        is_fresh = 0 <= time.time() - self._renewed < EXPIRY_SECONDS / 4
+        if self._lost or not (is_fresh or self._is_held()):
             raise TokenmillError(
                 f"Another tokenmill took over {self._place} while this one was suspended or cut off. "
                 "Run the command again when it has finished."
@@ -172,7 +187,7 @@ class Lease:
         self._released.set()
         self._renewer.join()
         with suppress(Exception):  # A claim that stays behind expires.
-            if self._is_held():
+            if self._claim.token.encode() in self._claims.read().get(self._name, b""):
                 self._claims.remove(self._name)
 
 

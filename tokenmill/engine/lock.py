@@ -7,32 +7,62 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from tokenmill.engine.disk import nearest_existing
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.job import Folders
-from tokenmill.engine.lease import Busy, FolderClaims, Lease
+from tokenmill.engine.lease import Busy, Claims, FolderClaims, Lease
 
-Held = TypeVar("Held")
-Confirm = Callable[[], None]
-"""Raises TokenmillError if the lock has been lost."""
-
+TAKEN_OVER = "taken-over"
+"""Marks a folder whose last holder may yet wake up and write, until a build has moved out of its way."""
 _NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL}
 _DISK_FULL = {errno.ENOSPC, errno.EDQUOT}
 
 
+class Lock(ExitStack):
+    """The locks and leases that one holder has on a place."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.leases: list[Lease] = []
+
+    def add_lease(self, claims: Claims, place: str, *, wait: bool) -> None:
+        _when_free(lambda: self._lease(claims, place), place, wait=wait)
+
+    def _lease(self, claims: Claims, place: str) -> None:
+        self.leases.append(Lease(claims, place))
+        self.callback(self.leases[-1].release)
+
+    def take(self, path: Path, place: str) -> None:
+        """Hold `flock` and a lease together, since some file systems lack the first or keep it to one host."""
+        locked = self.enter_context(_flock(path))
+        try:
+            self._lease(FolderClaims(path), place)
+        except BaseException as error:
+            # A full disk must not stop the command that frees it.
+            if not (locked and isinstance(error, OSError) and error.errno in _DISK_FULL):
+                self.close()
+                raise
+
+    def confirm(self) -> None:
+        """Raises TokenmillError if another holder has taken over."""
+        for lease in self.leases:
+            lease.confirm()
+
+
 @contextmanager
-def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Confirm]:
+def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Lock]:
     """Lock the folder, creating it if need be. A folder that is created and then stays empty is removed again."""
     new = [folder for folder in (folders.private, *folders.private.parents) if not os.path.lexists(folder)]
     try:
         with ExitStack() as stack:
             try:
-                confirm = stack.enter_context(hold(folders.private / "lock", folders.shown(folders.home), wait=wait))
+                lock = stack.enter_context(hold(folders.private / "lock", folders.shown(folders.home), wait=wait))
             except OSError as error:
                 raise TokenmillError(f"Cannot write to {folders.home}: {_obstacle(folders.private, error)}") from None
-            yield confirm
+            if any(lease.took_over for lease in lock.leases):
+                (folders.private / TAKEN_OVER).touch()
+            yield lock
     finally:
         with suppress(OSError):
             for folder in new:
@@ -46,14 +76,13 @@ def _obstacle(folder: Path, error: OSError) -> str:
 
 
 @contextmanager
-def hold(path: Path, place: str, *, wait: bool) -> Iterator[Confirm]:
-    """Hold `flock` and a lease together, since some file systems lack the first or keep it to one host."""
-    stack, confirm = take_turn(lambda: _take(path, place), place, wait=wait)
-    with stack:
-        yield confirm
+def hold(path: Path, place: str, *, wait: bool) -> Iterator[Lock]:
+    with Lock() as lock:
+        _when_free(lambda: lock.take(path, place), place, wait=wait)
+        yield lock
 
 
-def take_turn(take: Callable[[], Held], place: str, *, wait: bool) -> Held:
+def _when_free(take: Callable[[], None], place: str, *, wait: bool) -> None:
     while True:
         try:
             return take()
@@ -63,19 +92,6 @@ def take_turn(take: Callable[[], Held], place: str, *, wait: bool) -> Held:
                     f"{place} is busy: {busy.holder} is working in it. Pass --wait, or choose another --out."
                 ) from None
             time.sleep(0.25)
-
-
-def _take(path: Path, place: str) -> tuple[ExitStack, Confirm]:
-    with ExitStack() as stack:
-        locked = stack.enter_context(_flock(path))
-        try:
-            lease = Lease(FolderClaims(path), place)
-        except OSError as error:
-            if not (locked and error.errno in _DISK_FULL):
-                raise
-            return stack.pop_all(), lambda: None  # A full disk must not stop the command that frees it.
-        stack.callback(lease.release)
-        return stack.pop_all(), lease.confirm
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import atomic_file, checksum
 from tokenmill.engine.job import Job
 
-VERSION = 1
+VERSION = 2
 """Part of every cache key. Raise it when the layout or the meaning of anything in the cache changes."""
 SCRATCH = "scratch-"
 """Starts the key of an entry that serves one build only, and goes when that is committed."""

@@ -10,16 +10,14 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from tokenmill.engine import cache
 from tokenmill.engine.job import Folders, Job
-from tokenmill.engine.lock import Confirm, hold_folder
-from tokenmill.engine.output.commit import finish_interrupted
+from tokenmill.engine.output.folder import OutputFolder, open_output
 from tokenmill.engine.output.previous import Previous
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.recipe.running import bucket_url
-from tokenmill.engine.remote.output import RemoteOutput, hold_remote
+from tokenmill.engine.recipe.urls import build_secrets
 from tokenmill.engine.sources.listing import check_sources, without_own_output
 from tokenmill.engine.warmup import warm_up
-from tokenmill.runtime.server import environment
 from tokenmill.runtime.terminal import Reporter
 from tokenmill.runtime.workers import LocalWorkers, Workers
 
@@ -28,13 +26,15 @@ from tokenmill.runtime.workers import LocalWorkers, Workers
 class Session:
     job: Job
     """With the recipe as the user gave it. The flow's parameter lacks its credentials."""
-    previous: Previous
+    output: OutputFolder
+    cache: cache.Cache
     workers: Workers
     reporter: Reporter
     began: float
-    confirm: Confirm
-    remote: RemoteOutput | None
-    """If the output is in a bucket."""
+
+    @property
+    def previous(self) -> Previous:
+        return self.output.previous
 
 
 current_session: ContextVar[Session | None] = ContextVar("session", default=None)
@@ -49,21 +49,22 @@ def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
     with ExitStack() as stack:
         stack.callback(reporter.close)
         secrets = _load_secrets(recipe)
-        stack.enter_context(environment(secrets))
+        stack.callback(build_secrets.reset, build_secrets.set(secrets))
         size = check_sources(job)
-        confirm = stack.enter_context(hold_folder(job.folders, wait=recipe.wait))
-        if bucket_url(recipe.out):
-            remote = stack.enter_context(hold_remote(job.folders, wait=recipe.wait))
-            previous = remote.previous()
-        else:
-            finish_interrupted(job.folders)
-            remote, previous = None, Previous(job.folders)
-        previous.refuse_at_start(recipe.name)
+        output = stack.enter_context(open_output(job.folders, wait=recipe.wait, secrets=secrets)).for_build(recipe.name)
+        job = Job(recipe, output.folders)
+        pins = stack.enter_context(cache.in_use(job.folders, recipe))
         workers = stack.enter_context(closing(_start_workers(job, secrets, reporter)))
+        for lease in output.lock.leases:
+            lease.when_lost = workers.close
         workers.warm(_workers_to_warm(recipe, size), warm_up, job)
-        session = Session(job, previous, workers, reporter, began, confirm, remote)
+        session = Session(job, output, pins, workers, reporter, began)
         stack.callback(current_session.reset, current_session.set(session))
-        yield session
+        try:
+            yield session
+        except Exception:
+            output.lock.confirm()  # A lost lease stops the workers, and explains any failure.
+            raise
 
 
 def _workers_to_warm(recipe: Recipe, known_size: int) -> int:
@@ -82,7 +83,7 @@ def _load_secrets(recipe: Recipe) -> dict[str, str]:
 def _start_workers(job: Job, secrets: dict[str, str], reporter: Reporter) -> Workers:
     if not job.recipe.cluster:
         reporter.begin("Starting")
-        return LocalWorkers(job.recipe.workers)
+        return LocalWorkers(job.recipe.workers, environment=secrets)
     from tokenmill.runtime.cluster import ClusterWorkers
 
     workers = ClusterWorkers(job, secrets)

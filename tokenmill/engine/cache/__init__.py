@@ -1,6 +1,5 @@
-"""Keeps the cache from growing: output folders claim the files that they use, and the rest is swept away."""
+"""The cache's owner: the only code that deletes there."""
 
-from tokenmill.engine.cache.claims import in_use, is_claimed
-from tokenmill.engine.cache.sweep import settle
+from tokenmill.engine.cache.owner import Cache, discard, in_use, is_cache, release, spool_folder
 
-__all__ = ["in_use", "is_claimed", "settle"]
+__all__ = ["Cache", "discard", "in_use", "is_cache", "release", "spool_folder"]

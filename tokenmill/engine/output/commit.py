@@ -1,115 +1,142 @@
-"""Swap the staged build in. A journal lets the next command finish a commit that was cut short."""
+"""Swap the staged build in, in a folder or a bucket. A journal lets any later command finish the swap."""
 
 import os
-import shutil
-from collections.abc import Mapping
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from msgspec import Struct
 
-from tokenmill.engine.disk import read_sealed
-from tokenmill.engine.files import seal, stamp, sync, write_atomically
-from tokenmill.engine.job import Folders
+from tokenmill.engine.errors import StartOver, TokenmillError
+from tokenmill.engine.files import seal, sync, unseal
+from tokenmill.engine.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.lock import Lock
+from tokenmill.engine.output import staging
+from tokenmill.engine.output.destination import Destination, StagedFile
 from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import Built, Previous, record_path
-from tokenmill.engine.output.staging import staged_path
+from tokenmill.engine.output.previous import RECORD, Built, Previous
+
+Result = TypeVar("Result")
+_JOURNAL = f"{PRIVATE_FOLDER}/journal"
+_STEPS_AT_ONCE = 16
 
 
 class Journal(Struct):
     built: Built
-    moves: dict[str, tuple[int, int]]
-    """The size and time of each staged file, which a rename leaves as they are."""
+    moves: dict[str, StagedFile]
     removals: list[str]
     set_aside: dict[str, str]
-    """What trainers derived from the old data, and its new name."""
-
-
-def _journal_path(folders: Folders) -> Path:
-    return folders.private / "journal"
-
-
-def _size_and_time(path: Path) -> tuple[int, int] | None:
-    with suppress(FileNotFoundError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-    return None
+    """What is in the way but not ours to delete, and its new path."""
+    left: list[str] = []
+    """The previous build's files that someone has changed. They are no longer ours, so they stay."""
+    seen: dict[str, str | None] = {}
+    """The stamps of the files to be replaced or removed, when that was decided."""
 
 
 def prepare(previous: Previous, built: Built, derived: Mapping[str, Path | None]) -> Journal:
     """Decide what a commit will do, given where trainers keep what they derive from each data file."""
-    folders, before = previous.folders, previous.built.files
+    folders, destination, before = previous.folders, previous.destination, previous.built.files
+    destination.sync()
     previous.refuse_foreign(built.files)
-    journal = Journal(built, {}, [path for path in before if path not in built.files], {})
+    seen = {path: destination.stamp(path) for path in before.keys() | built.files.keys()}
+    altered = {path for path in before if seen[path] and not previous.is_ours(path)}
+    gone = [path for path in before if path not in built.files]
+    journal = Journal(built, {}, [path for path in gone if path not in altered], {}, seen=seen)
+    journal.left = [path for path in gone if path in altered]
     for path, owned in built.files.items():
         same = path in before and owned.content is not None and owned.content == before[path].content
-        if same and previous.is_intact(path):
-            owned.stamp = before[path].stamp
+        if same and seen[path] and path not in altered:
+            owned.stamp = seen[path]
+        elif owned.content is None or staging.staged_path(folders, path).exists():
+            journal.moves[path] = StagedFile(0, 0)
         else:
-            journal.moves[path] = (0, 0)
-        if not same and (stale := derived.get(path)) and stale.exists():
+            raise StartOver(f"{path} changed during the build")
+        if path in altered:
+            journal.set_aside[path] = _aside(path)
+        if (path in altered or not same) and (stale := derived.get(path)) and stale.exists():
             names = (stale.with_name(f"{stale.name}.stale-{number}") for number in count(1))
             aside = next(name for name in names if not name.exists())
             journal.set_aside[os.path.relpath(stale, folders.home)] = os.path.relpath(aside, folders.home)
     return journal
 
 
-def commit(folders: Folders, journal: Journal) -> None:
+def _aside(path: str) -> str:
+    """Out of sight of trainers, which would take a file beside the data for more data."""
+    return f"{PRIVATE_FOLDER}/set-aside/{time.strftime('%Y-%m-%d')}-{secrets.token_hex(4)}/{Path(path).name}"
+
+
+def commit(folders: Folders, destination: Destination, lock: Lock, journal: Journal) -> None:
+    for path, staged in journal.moves.items():
+        status = staging.staged_path(folders, path).stat()
+        staged.size, staged.modified = status.st_size, status.st_mtime_ns
+    sync(staging.staged_path(folders, MANIFEST).parent)
+    lock.confirm()
+    destination.write(_JOURNAL, seal(journal).encode())
+    if lost := _apply(folders, destination, lock, journal):
+        raise TokenmillError(
+            f"The staged copy of {lost[0]} vanished during the commit, so {folders.shown(folders.home)} has no "
+            "manifest. Run the same command again."
+        )
+
+
+def finish_interrupted(folders: Folders, destination: Destination, lock: Lock) -> None:
+    if destination.stamp(_JOURNAL):
+        with suppress(ValueError):
+            found = unseal(b"".join(map(bytes, destination.read(_JOURNAL))).decode(), dict)
+            if "journal" in found:  # A bucket's, of format version 1.
+                found = found["journal"] | {"moves": {path: (0, 0, pieces) for path, pieces in found["pieces"].items()}}
+            _apply(folders, destination, lock, msgspec.convert(found, Journal))
+
+
+def _apply(folders: Folders, destination: Destination, lock: Lock, journal: Journal) -> list[str]:
+    """Every step may be repeated. Returns the files that were lost, without which the folder gets no manifest."""
+
+    def make_way(path: str) -> None:
+        lock.confirm()
+        found, aside = destination.stamp(path), journal.set_aside.get(path)
+        if aside is None:
+            # Days may have passed since the journal was written.
+            is_new = found and path in journal.moves and destination.size(path) == journal.moves[path].size
+            aside = None if is_new or found == journal.seen.get(path, found) else _aside(path)
+        if found and aside and not destination.stamp(aside):
+            destination.move(path, aside)
+
+    def remove(path: str) -> None:
+        make_way(path)
+        destination.remove(path)
+
+    def publish(path: str) -> bool:
+        make_way(path)
+        return destination.publish(path, staging.staged_path(folders, path), journal.moves[path])
+
+    if not destination.is_published(MANIFEST, journal.moves[MANIFEST]):
+        remove(MANIFEST)
+        destination.sync([MANIFEST])
+    _in_parallel(make_way, journal.set_aside.keys() - journal.moves.keys())
+    _in_parallel(remove, journal.removals)
+    files = [path for path in journal.moves if path != MANIFEST]
+    lost = [path for path, arrived in zip(files, _in_parallel(publish, files), strict=True) if not arrived]
+    destination.sync([*files, *journal.set_aside.values()])
+    if lost or not publish(MANIFEST):
+        lost.append(MANIFEST)
+    destination.sync([MANIFEST])
     for path in journal.moves:
-        status = staged_path(folders, path).stat()
-        journal.moves[path] = status.st_size, status.st_mtime_ns
-    sync(staged_path(folders, MANIFEST).parent)
-    write_atomically(_journal_path(folders), seal(journal).encode(), durable=True)
-    _apply(folders, journal)
+        journal.built.files[path].stamp = None if path in lost else destination.stamp(path)
+    lock.confirm()
+    destination.write(RECORD, seal(journal.built).encode())
+    destination.remove(_JOURNAL)
+    destination.remove_uploads()
+    staging.remove(folders)
+    return lost
 
 
-def finish_interrupted(folders: Folders) -> None:
-    """Call this, under the folder's lock, before looking at the folder."""
-    if journal := read_sealed(_journal_path(folders), Journal):
-        _apply(folders, journal)
-
-
-def _apply(folders: Folders, journal: Journal) -> None:
-    """Every step may be repeated."""
-    home = folders.home
-    if staged_path(folders, MANIFEST).exists():
-        (home / MANIFEST).unlink(missing_ok=True)
-        sync(home)
-    for path, aside in journal.set_aside.items():
-        if not (home / aside).exists():
-            with suppress(FileNotFoundError):
-                (home / path).rename(home / aside)
-    for path in journal.removals:
-        (home / path).unlink(missing_ok=True)
-        _remove_empty_folders(folders, home / path)
-
-    moved = [_move(folders, journal, path) for path in journal.moves if path != MANIFEST]
-    for folder in {(home / path).parent for path in journal.moves} | {folders.out}:
-        with suppress(FileNotFoundError):
-            sync(folder)
-    # Without its manifest the folder counts as unfinished, and the next build makes what is missing.
-    if all(moved):
-        _move(folders, journal, MANIFEST)
-    write_atomically(record_path(folders), seal(journal.built).encode(), durable=True)
-    sync(home)
-    _journal_path(folders).unlink()
-    shutil.rmtree(folders.staging, ignore_errors=True)
-
-
-def _move(folders: Folders, journal: Journal, path: str) -> bool:
-    staged, target = staged_path(folders, path), Path(os.path.normpath(folders.home / path))
-    if _size_and_time(staged) == journal.moves[path]:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(staged, target)
-    arrived = _size_and_time(target) == journal.moves[path]
-    journal.built.files[path].stamp = stamp(target) if arrived else None
-    return arrived
-
-
-def _remove_empty_folders(folders: Folders, removed: Path) -> None:
-    with suppress(OSError):
-        for folder in Path(os.path.normpath(removed)).parents:
-            if folder in (folders.out, folders.home):
-                return
-            folder.rmdir()
+def _in_parallel(step: Callable[[str], Result], paths: Iterable[str]) -> list[Result]:
+    """In a bucket each step is a slow request."""
+    with ThreadPoolExecutor(_STEPS_AT_ONCE) as threads:
+        return list(threads.map(step, paths))

@@ -1,17 +1,21 @@
 """Files in the making. Each is known by its final path from the manifest's folder."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.files import checksum, key_of, write_atomically
+from tokenmill.engine.disk import nearest_existing, read_sealed
+from tokenmill.engine.files import checksum, key_of, seal, write_atomically
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import FileSet, Layout
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
+from tokenmill.engine.lock import TAKEN_OVER
 from tokenmill.engine.output import trace
 
 
@@ -22,6 +26,33 @@ class FileRecord(Struct):
     size: int
     blocks: list[tuple[int, str]]
     """The size and XXH3-128 of consecutive stretches."""
+
+
+def current(folders: Folders) -> Folders:
+    """With the staging folder that the last build chose."""
+    chosen = read_sealed(folders.private / "staged-in", str)
+    return replace(folders, staging_elsewhere=Path(os.path.normpath(folders.private / chosen))) if chosen else folders
+
+
+def choose(folders: Folders) -> Folders:
+    """Stage on the data's file system, and never where a build that lost the folder's lease may still write."""
+    out, home = (nearest_existing(folder).stat().st_dev for folder in (folders.out, folders.home))
+    parent = folders.private if out == home else folders.out / PRIVATE_FOLDER
+    taken_over = folders.private / TAKEN_OVER
+    if folders.staging.parent == parent and not taken_over.exists():
+        return folders
+    remove(folders)
+    chosen = os.path.relpath(parent / f"staging-{secrets.token_hex(8)}", folders.private)
+    write_atomically(folders.private / "staged-in", seal(chosen).encode(), durable=True)
+    taken_over.unlink(missing_ok=True)
+    return current(folders)
+
+
+def remove(folders: Folders) -> None:
+    for folder in {folders.staging, *folders.private.glob("staging*")}:
+        shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folders.staging.parent.rmdir()  # If it lies among the data, and holds nothing else.
 
 
 def staged_path(folders: Folders, path: str) -> Path:

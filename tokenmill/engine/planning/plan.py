@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 
 from tokenmill.engine import tokenizers
+from tokenmill.engine.cache import is_cache
 from tokenmill.engine.disk import nearest_existing
 from tokenmill.engine.emptiness import glob_hint
 from tokenmill.engine.errors import TokenmillError
@@ -71,7 +72,7 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
     recipe = without_own_output(recipe)
     plan, folders = Plan(workers=recipe.workers or cores), Folders.of(recipe)
     with TemporaryDirectory(prefix="tokenmill-plan-") as scratch:
-        job = Job(recipe, folders if folders.cache.is_dir() else replace(folders, cache=Path(scratch)))
+        job = Job(recipe, folders if is_cache(folders.cache, folders) else replace(folders, cache=Path(scratch)))
         with _noting(plan):
             _check_folders(job, folders)
         # Only a build reads the blocks that hold secrets, since that takes a server.
@@ -180,7 +181,7 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
     plan.documents, plan.tokens, plan.padding = (round(estimate.total(n)) for n in ("documents", "tokens", "padding"))
     plan.dropped = dict(+dropped)
     plan.disk = space = space_for(estimate, uncached)
-    plan.free = None if math.isinf(free := free_space(folders.home)) else round(free)
+    plan.free = None if math.isinf(free := free_space(folders.out)) else round(free)
     if not plan.problems:
         with _noting(plan):
             _check_files(replace(job, folders=folders), plan)

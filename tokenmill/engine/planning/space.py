@@ -1,7 +1,6 @@
 """Whether the disks can hold a build."""
 
 import math
-import os
 import shutil
 from collections import defaultdict
 from contextlib import suppress
@@ -11,13 +10,14 @@ import numpy as np
 from msgspec import Struct, structs
 
 from tokenmill.engine import store
-from tokenmill.engine.disk import nearest_existing
+from tokenmill.engine.disk import nearest_existing, size_on_disk
 from tokenmill.engine.display import format_size
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.job import Job
 from tokenmill.engine.order import shuffle
 from tokenmill.engine.order.piles import FAN_IN
+from tokenmill.engine.output import staging
 from tokenmill.engine.output.manifest import read_manifest
 from tokenmill.engine.planning.estimate import Estimate
 from tokenmill.engine.sources import Listing
@@ -87,16 +87,16 @@ def certain(estimate: Estimate, space: Space) -> Space:
 def shortage(job: Job, space: Space) -> str | None:
     """What to tell the user if the build clearly does not fit."""
     folders = job.folders
-    made = _size_on_disk(folders.staging) + _reusable_output(job)
+    made = size_on_disk(staging.current(folders).staging) + _reusable_output(job)
     option = "--work-dir" if folders.remote_out or folders.remote_cache else "--out or --cache-dir"
     uses = [(_hub_cache(job), space.hub_cache, "--hub-cache-dir")] if space.hub_cache else []
-    uses += [(folders.cache, space.cache, option), (folders.home, space.output + space.temporary, option)]
+    uses += [(folders.cache, space.cache, option), (folders.out, space.output + space.temporary, option)]
     disks = defaultdict(list)
     for use in uses:
         disks[nearest_existing(use[0]).stat().st_dev].append(use)
     for on_disk in disks.values():
         places, sizes, options = zip(*on_disk, strict=True)
-        free, there = free_space(places[-1]), made if folders.home in places else 0
+        free, there = free_space(places[-1]), made if folders.out in places else 0
         if sum(sizes) * _CERTAIN_SHARE > free + there:
             return (
                 f"The disk that holds {places[-1]} has {format_size(free)} free, but the build needs about "
@@ -116,7 +116,7 @@ def is_roomy(job: Job, listings: list[Listing]) -> bool:
     padded = written * (_MOST_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
     stored = (tokens + written * recipe.shuffle) * np.dtype(job.dtype).itemsize
     remote = [] if recipe.streaming else [side for side in sides if side.place != "local"]
-    folders = [job.folders.home, job.folders.cache]
+    folders = [job.folders.out, job.folders.cache]
     if any(side.place == "hub" for side in remote):
         folders.append(_hub_cache(job))
     needed = sum(side.size for side in remote) + stored + format_of(job).estimated_size(padded)
@@ -129,7 +129,7 @@ def check_space(job: Job, listings: list[Listing]) -> None:
     except TokenmillError:
         return  # The build will meet this fault too, and knows more about it.
     # A copied input is found in the store only once it is read, so any entry there may be one of this build's.
-    uncached = sum(trial.read["bytes"] for trial in estimate.trials) - _size_on_disk(store.store_folder(job))
+    uncached = sum(trial.read["bytes"] for trial in estimate.trials) - size_on_disk(store.store_folder(job))
     if problem := shortage(job, certain(estimate, space_for(estimate, max(0, uncached)))):
         raise TokenmillError(problem)
 
@@ -137,16 +137,6 @@ def check_space(job: Job, listings: list[Listing]) -> None:
 def free_space(folder: Path) -> float:
     usage = shutil.disk_usage(nearest_existing(folder))
     return usage.free if usage.total else float("inf")  # Some network file systems report only zeros.
-
-
-def _size_on_disk(folder: Path) -> int:
-    size = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                status = Path(parent, name).stat()
-                size += min(status.st_size, status.st_blocks * 512)
-    return size
 
 
 def _reusable_output(job: Job) -> int:

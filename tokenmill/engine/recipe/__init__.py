@@ -57,6 +57,21 @@ class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOpt
         """The values of whole groups of options, for cache keys."""
         return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether it reads only some of its input."""
+        return any(
+            self.option(source, name) for source in self.sources for name in ("limit", "subsample", "sample_size")
+        )
+
+    def token_settings(self) -> dict[str, Any]:
+        """The same for two builds of which the later makes the earlier's tokens useless, as when an input is edited."""
+        public = self.public()
+        settings = public.settings(InputOptions, TokenizerOptions, ChatOptions, TrainingOptions)
+        settings["sources"] = sorted(source.model_dump_json(exclude={"weight"}) for source in public.sources)
+        settings |= {"units": self.units, "splitter": self.splitter, "language": self.language}
+        return {name: value for name, value in settings.items() if name not in FETCHING_OPTIONS}
+
     def public(self) -> Self:
         """A copy that is safe to show and to store: without the credentials in its URLs."""
         return self.model_copy(update=self.without_credentials())

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from contextvars import ContextVar
 
 from tokenmill.engine.errors import TokenmillError
 
@@ -14,6 +16,9 @@ _BUCKET_LOGIN = re.compile(r"[^/:@]*:[^@]*@")
 _HARMLESS_PARAMETERS = frozenset(
     ["alt", "dl", "download", "export", "file", "format", "generation", "name", "raw", "ref", "version", "versionid"]
 )
+
+build_secrets: ContextVar[Mapping[str, str]] = ContextVar("build_secrets")
+"""The variables that --secret sets. They stay out of the environment, which all builds of a process share."""
 
 
 def scheme_of(location: str) -> str | None:
@@ -53,7 +58,7 @@ def expand(location: str) -> str:
     """Fill in each ${NAME} of a URL, or of a location that starts with one."""
 
     def value(reference: re.Match[str]) -> str:
-        if not (found := os.environ.get(reference[1])):
+        if not (found := build_secrets.get({}).get(reference[1]) or os.environ.get(reference[1])):
             raise TokenmillError(
                 f"{without_credentials(location)} refers to the environment variable {reference[1]}, which is not "
                 "set. Set it wherever the build and its workers run."

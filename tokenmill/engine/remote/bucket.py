@@ -2,7 +2,7 @@
 
 import posixpath
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from itertools import count
@@ -76,11 +76,12 @@ class Bucket:
                     raise FileExistsError(name) from None
                 raise
 
-    def download(self, name: str, size: int, file: BinaryIO) -> None:
-        for start in range(0, size, _TRANSFER_SIZE):
+    def chunks(self, name: str, start: int, size: int) -> Iterator[bytes]:
+        for offset in range(start, start + size, _TRANSFER_SIZE):
             with self._explained():
-                piece = self._store.cat_file(self._path(name), start=start, end=min(start + _TRANSFER_SIZE, size))
-            file.write(piece)
+                end = min(offset + _TRANSFER_SIZE, start + size)
+                chunk = self._store.cat_file(self._path(name), start=offset, end=end)
+            yield chunk
 
     def upload(self, name: str, path: Path, start: int, size: int) -> None:
         """Store part of a file. The object appears whole or not at all."""

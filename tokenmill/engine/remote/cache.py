@@ -16,7 +16,7 @@ def pull(job: Job, key: str) -> bool:
         bucket = Bucket(job.folders.remote_cache)
         if (size := bucket.size(_name(job, key))) is not None:
             with atomic_file(store.path_of(job, key)) as file:
-                bucket.download(_name(job, key), size, file)
+                file.writelines(bucket.chunks(_name(job, key), 0, size))
             if store.is_intact(job, key):
                 return True
             bucket.remove(_name(job, key))

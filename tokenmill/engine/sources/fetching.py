@@ -1,15 +1,17 @@
 """Downloads. A partial one is resumed and never used, and a whole one serves builds that have no network."""
 
 import hashlib
+import os
 import socket
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
+from tokenmill.engine.cache import discard
 from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import checksum_range, key_of, new_checksum, read_range, stamp, write_atomically
+from tokenmill.engine.files import checksum_range, key_of, new_checksum, read_range, stamp
 from tokenmill.engine.job import Job
 from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.sources import memo
@@ -22,7 +24,7 @@ _CHECKPOINT_SIZE = 64 << 20
 
 class Fetched(Outcome):
     copies: list[tuple[str, str, int]]
-    """The path, stamp and size of each remote file's copy."""
+    """The path, stamp and size of each remote file's copy. Paths start at the cache, which may be moved."""
 
 
 def saved_listing(job: Job, address: Address) -> Path:
@@ -80,7 +82,7 @@ def fetch(job: Job, uncut: Shard) -> Fetched:
     files = remote_files(uncut)
     before = [(path := copy_of(job, file)) and stamp(path) for file in files]
     paths = [(_from_hub if file.place == "hub" else _download)(job, file) for file in files]
-    copies = [(str(path), stamp(path) or "", path.stat().st_size) for path in paths]
+    copies = [(os.path.relpath(path, job.folders.cache), stamp(path) or "", path.stat().st_size) for path in paths]
     return Fetched(
         copies=copies,
         stamps=job.folders.stamps(*paths),
@@ -89,20 +91,27 @@ def fetch(job: Job, uncut: Shard) -> Fetched:
     )
 
 
-def with_copies(uncut: Shard, fetched: Fetched) -> Shard:
+def with_copies(job: Job, uncut: Shard, fetched: Fetched) -> Shard:
     copies = iter(fetched.copies)
 
     def local(file: File) -> File:
         if file.place == "local":
             return file
         path, stamped, size = next(copies)
-        return structs.replace(file, place="local", path=path, stamp=stamped, size=size)
+        return structs.replace(
+            file, place="local", path=os.path.normpath(job.folders.cache / path), stamp=stamped, size=size
+        )
 
     return structs.replace(uncut, files=[tuple(map(local, sides)) for sides in uncut.files])
 
 
+def download_folders(job: Job, uncut: Shard) -> list[Path]:
+    """Where the cache keeps a shard's downloads, finished or not."""
+    return [_path_for(job, file).parent for file in remote_files(uncut) if file.place != "hub"]
+
+
 def _path_for(job: Job, file: File) -> Path:
-    return job.folders.cache / "downloads" / key_of(file.place, file.path) / key_of(file.stamp, file.checksum)
+    return job.folders.cache / "downloads" / key_of(file.place, file.path, file.stamp, file.checksum) / "copy"
 
 
 def copy_of(job: Job, file: File) -> Path | None:
@@ -141,11 +150,11 @@ def _from_hub(job: Job, file: File) -> Path:
     if _matches(partial, file):
         partial.replace(blob)
         if (path := hub.cached(job, file)) and path != blob.resolve():
-            path.unlink()  # A damaged copy, in a cache without symbolic links.
+            discard(path)  # A damaged copy, in a cache without symbolic links.
         path = patiently(lambda: hub.download(job, file, again=False))  # This finds the blob, and links to it.
         if path == blob.resolve() or _matches(path, file):
             return path
-    partial.unlink(missing_ok=True)
+    discard(partial)
     raise Interrupted(f"{file.name} does not match the Hub's checksum.")
 
 
@@ -164,21 +173,15 @@ def _download(job: Job, file: File) -> Path:
     if is_whole():
         return path
     partial = _partial_of(job, file, path)
-    mark = f".{key_of(file.origin)[:16]}.wanted"
-    write_atomically(path.with_suffix(mark), b"")
     checksum = _transfer(job, file, partial)
     if not _matches(partial, file):
-        partial.unlink()
+        discard(partial)
         raise TokenmillError(f"{file.name} does not have the sha256 that the recipe gives. Check the URL and the sum.")
     if is_whole():  # Another source was quicker, and its copy may be in use.
-        partial.unlink()
+        discard(partial)
     else:
         memo.remember(receipt, checksum)
         partial.replace(path)
-    # Only this source's earlier versions go: without an ETag, another's copy looks like one.
-    for version in {each.name.removesuffix(mark) for each in path.parent.glob(f"*{mark}")} - {path.name}:
-        for older in path.parent.glob(f"{version}*"):
-            older.unlink(missing_ok=True)
     return path
 
 
@@ -210,7 +213,7 @@ def _transfer(job: Job, file: File, partial: Path) -> str:
             if copy.tell():
                 save()
             else:
-                partial.unlink()
+                discard(partial)
             raise
-    checkpoint.unlink(missing_ok=True)
+    discard(checkpoint)
     return digest.hexdigest()

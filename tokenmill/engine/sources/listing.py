@@ -91,12 +91,15 @@ class Listed(Outcome):
 
 
 def list_remote(job: Job, number: int) -> Listed:
+    listing = list_source(job, number, building=True)
+    return Listed(listing=listing, stamps=job.folders.stamps(*saved_listings(job, number)))
+
+
+def saved_listings(job: Job, number: int) -> list[Path]:
+    """These must stay in the cache, for builds without a network."""
     from tokenmill.engine.sources.fetching import saved_listing
 
-    listing = list_source(job, number, building=True)
-    # Naming the saved listings keeps them in the cache, for builds without a network.
-    saved = [saved_listing(job, address) for address in _addresses(job, number) if address.is_remote]
-    return Listed(listing=listing, stamps=job.folders.stamps(*saved))
+    return [saved_listing(job, address) for address in _addresses(job, number) if address.is_remote]
 
 
 def _addresses(job: Job, number: int) -> list[Address]:
@@ -135,8 +138,8 @@ def _is_own_output(job: Job, number: int) -> bool:
     if not os.path.isdir(given):  # noqa: PTH112 - Path raises on names that are too long
         return False
     path = Path(given).resolve()
-    holds_output = folders.out.is_relative_to(path) or folders.home.is_relative_to(path)
-    return path == folders.cache or (holds_output and not find(job, address_of(job.recipe, (number, 0))).entries)
+    holds_output = any(own.is_relative_to(path) for own in (folders.out, folders.home, folders.cache))
+    return holds_output and not find(job, address_of(job.recipe, (number, 0))).entries
 
 
 def _read(job: Job, entry: Entry) -> bytes:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from tokenmill.engine import tokenizers
+from tokenmill.engine import cache, tokenizers
 from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.lock import hold_folder
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.sources.fetching import fetch, remote_files
+from tokenmill.engine.sources.fetching import download_folders, fetch, remote_files
 from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_all
+from tokenmill.engine.sources.listing import list_all, saved_listings
 
 _AT_ONCE = 6
 
@@ -20,11 +20,13 @@ def prefetch(recipe: Recipe) -> Iterator[str]:
     if recipe.streaming:
         raise TokenmillError("A build with --streaming reads over the network and keeps nothing. Leave it out of both.")
     job = Job(recipe, Folders.of(recipe))
-    with hold_folder(job.folders, wait=recipe.wait):
+    with hold_folder(job.folders, wait=recipe.wait), cache.in_use(job.folders, recipe) as pins:
         job, listings = list_all(job)
         yield from (note for listing in listings for note in listing.notes)
-        yield from _tokenizers(job)
+        yield from _tokenizers(job, pins)
         shards = [uncut for each in enumerate(listings) for uncut in uncut_shards(job, *each) if remote_files(uncut)]
+        pins.pin(path for number in range(len(listings)) for path in saved_listings(job, number))
+        pins.pin(folder for uncut in shards for folder in download_folders(job, uncut))
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             for uncut, fetched in zip(shards, pool.map(lambda uncut: fetch(job, uncut), shards), strict=True):
@@ -36,12 +38,14 @@ def prefetch(recipe: Recipe) -> Iterator[str]:
     yield "A build with the same arguments now needs no network."
 
 
-def _tokenizers(job: Job) -> Iterator[str]:
+def _tokenizers(job: Job, pins: cache.Cache) -> Iterator[str]:
     recipe = job.recipe
     if recipe.trained_columns:
         # One side of a pair may still name its tokenizer.
         if not (name := recipe.tokenizer or recipe.target_tokenizer):
             return
         job = Job(recipe.model_copy(update={"tokenizer": name, "target_tokenizer": name}), job.folders)
-    for name in dict.fromkeys(tokenizer.name for tokenizer in tokenizers.resolve(job)):
+    found = tokenizers.resolve(job)
+    pins.pin(tokenizer.folder for tokenizer in found)
+    for name in dict.fromkeys(tokenizer.name for tokenizer in found):
         yield f"Have the tokenizer {name}"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec import structs
 
+from tokenmill.engine import cache
 from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import checksum_range, key_of, read_range
@@ -224,7 +225,4 @@ def lines_before(file: File, offset: int) -> int:
 
 def release(job: Job, shard: Shard) -> None:
     """Free the disk space that a shard holds. Called in the flow's process, whether its task failed or not."""
-    for path in map(Path, shard.spooled):
-        path.unlink(missing_ok=True)
-        with suppress(OSError):
-            path.parent.rmdir()  # Succeeds for the last piece of a closed spool.
+    cache.discard(*shard.spooled)

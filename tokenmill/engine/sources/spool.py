@@ -6,17 +6,15 @@ a worker, and the data is removed when that is done. Nothing but files passes be
 
 import os
 import secrets
-import shutil
-import socket
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill.engine import store
+from tokenmill.engine import cache, store
 from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import PassingFault
-from tokenmill.engine.files import key_of, seal
+from tokenmill.engine.files import seal
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources.cutting import Cuts, apportion, finished, shard_of
 from tokenmill.engine.sources.model import Piece, Quota, Shard
@@ -27,7 +25,7 @@ from tokenmill.engine.tokenize import entry_key
 POLL_SECONDS = 0.01
 _OPEN = "open"
 """A file that the flow touches for as long as it wants pieces."""
-_HEARTBEAT_SECONDS, _SILENCE_SECONDS, _ABANDONED_SECONDS = 20, 600, 86400
+_HEARTBEAT_SECONDS, _SILENCE_SECONDS = 20, 600
 
 
 def _ticket(stem: Path, number: int) -> Path:
@@ -38,19 +36,10 @@ class Spool:
     """The flow's side. Its folder is made when the first feeder needs it."""
 
     def __init__(self, job: Job, stopping: threading.Event) -> None:
-        # One build at a time holds an output folder, so what an earlier one left under this name is dead.
-        self._owner = key_of(job.folders.home, socket.gethostname())[:16]
-        self.folder = job.folders.cache / "spool" / f"{self._owner}-{secrets.token_hex(4)}"
+        self.folder = cache.spool_folder(job.folders) / secrets.token_hex(4)
         self._stopping, self._lock = stopping, threading.Lock()
         self._opened = self._closed = False
         self._handed_out: set[str] = set()
-        self._remove_leftovers()
-
-    def _remove_leftovers(self) -> None:
-        for folder in self.folder.parent.glob("*"):
-            with suppress(OSError):
-                if folder.name.startswith(self._owner) or time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
-                    shutil.rmtree(folder)
 
     def stem(self, uncut: Shard) -> Path:
         """The start of the names of a file's pieces."""
@@ -66,7 +55,6 @@ class Spool:
         while not self._stopping.wait(_HEARTBEAT_SECONDS) and not self._closed:
             with suppress(OSError):
                 os.utime(self.folder / _OPEN)
-                os.utime(self.folder)
         self.close()
 
     def announced(self, uncut: Shard, number: int) -> Piece | None:
@@ -86,18 +74,14 @@ class Spool:
 
     def forget(self, uncut: Shard) -> None:
         """Remove the tickets of a file whose feeder has ended."""
-        for ticket in self.folder.glob(f"{self.stem(uncut).name}-*.ticket"):
-            ticket.unlink(missing_ok=True)
+        cache.discard(*self.folder.glob(f"{self.stem(uncut).name}-*.ticket"))
 
     def close(self) -> None:
-        """Stop the feeders, and remove all but the pieces that workers have. The last to go takes the folder."""
+        """Stop the feeders, and remove all but the pieces that workers have."""
         with self._lock, suppress(OSError):
             self._closed = True
-            (self.folder / _OPEN).unlink()
-            for path in self.folder.iterdir():
-                if str(path) not in self._handed_out:
-                    path.unlink(missing_ok=True)
-            self.folder.rmdir()
+            cache.discard(self.folder / _OPEN)
+            cache.discard(*(path for path in self.folder.iterdir() if str(path) not in self._handed_out))
 
 
 def feed(job: Job, uncut: Shard, quota: Quota | None, stem: Path, room: int) -> Cuts:

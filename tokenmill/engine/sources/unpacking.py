@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tokenmill.engine import cache
 from tokenmill.engine.files import key_of, new_checksum
 from tokenmill.engine.job import Job
 from tokenmill.engine.sources.cutting import piece_size, shard_of
@@ -54,10 +55,10 @@ def unpack(job: Job, uncut: Shard, stem: Path) -> Iterator[Shard]:
                     found = parts.write(sinks, size if job.recipe.shard_size else min(size, _LARGEST))
                 check_unchanged(sides)
             except BaseException:
-                _remove(paths)
+                cache.discard(*paths)
                 raise
             if not found:
-                _remove(paths)
+                cache.discard(*paths)
                 return
             size, reached = sum(sink.size for sink in sinks), max(progress, min(parts.progress(), uncut.progress))
             content = key_of([sink.checksum.hexdigest() for sink in sinks])
@@ -66,11 +67,6 @@ def unpack(job: Job, uncut: Shard, stem: Path) -> Iterator[Shard]:
             )
             yield shard_of(uncut, piece, paths)
             offset, progress = offset + size, reached
-
-
-def _remove(paths: tuple[str, ...]) -> None:
-    for path in paths:
-        Path(path).unlink(missing_ok=True)
 
 
 class _Text:

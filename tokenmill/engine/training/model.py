@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tokenmill.engine import cache
 from tokenmill.engine.disk import read_sealed
 from tokenmill.engine.errors import StartOver, TokenmillError
 from tokenmill.engine.files import checksum, seal, write_atomically
@@ -107,7 +108,7 @@ def publish(folders: Folders, models: Mapping[Path, Path]) -> None:
     for path, cached in models.items():
         model = cached.read_bytes()
         if checksum(model) != cached.stem:
-            cached.unlink()
+            cache.discard(cached)
             raise StartOver("a trained model was damaged")
         if not path.exists() or path.read_bytes() != model:
             write_atomically(_record(folders), seal([*_published(folders), cached.stem]).encode(), durable=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tokenmill.engine import cache
 from tokenmill.engine.documents import as_fractions, seeded_draws
 from tokenmill.engine.errors import StartOver
 from tokenmill.engine.files import checksum, write_atomically
@@ -96,7 +97,7 @@ def draw_sample(job: Job, names: list[str], columns: tuple[int, ...]) -> list[by
         path = training_folder(job) / name
         data = path.read_bytes() if path.exists() else b""
         if checksum(data) != name:
-            path.unlink(missing_ok=True)
+            cache.discard(path)
             raise StartOver("a sample of the training text was damaged")
         candidates = msgspec.msgpack.decode(data, type=list[_Candidates])
         for column in columns:

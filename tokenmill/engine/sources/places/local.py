@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tokenmill.engine.cache import is_cache
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import stamp
 from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
@@ -40,6 +41,8 @@ def find(job: Job, address: Address) -> Found:
     check(address)
     root, pattern = _root_and_pattern(address)
     real = Path(root).resolve()
+    if is_cache(real, job.folders):
+        return Found([], pattern, [f"{root} (a cache)"])
     if real.is_dir():
         walk = _Walk(address, job.folders, pattern, root if not root or root.endswith("/") else root + "/")
         return Found(list(walk.entries(real, (), (real,))), pattern, walk.passed_over)
@@ -111,7 +114,7 @@ class _Walk:
                 if is_hidden(child.name, self.pattern):
                     if child.name != "__pycache__":  # Too many to mention, and never data.
                         self._pass_over(inner, "/")
-                elif Path(path) == self.folders.cache or f"{path}.bin" in self.own_files:
+                elif is_cache(Path(path), self.folders) or f"{path}.bin" in self.own_files:
                     self._pass_over(inner, "/ (a cache)")  # Megatron keeps its own under the data's prefix.
                 elif child.path not in self.followed:
                     # A folder is entered under each of its names, since one of them may say that it is held out.

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.engine import cache
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.files import atomic_file, checksum_range, key_of, stamp
 from tokenmill.engine.job import Job
@@ -38,7 +39,7 @@ def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry
             file.write(_as_json_lines(rows))
     # The old copy stays if it is the same, and its stamp with it.
     if path.exists() and checksum_range(path) == checksum_range(draft):
-        draft.unlink()
+        cache.discard(draft)
     else:
         draft.replace(path)
     copy = File(

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.engine.cache import discard
 from tokenmill.engine.disk import user_cache
 from tokenmill.engine.files import checksum, key_of, seal, unseal, write_atomically
 from tokenmill.engine.lock import hold
@@ -97,5 +98,4 @@ def _copy(source: Path, target: Path, listing: dict[str, str]) -> None:
             if present.get(name) != listing[name]:
                 (target / name).parent.mkdir(exist_ok=True)
                 Path(shutil.copyfile(source / name, Path(drafts) / "file")).replace(target / name)
-    for name in present.keys() - listing.keys():
-        (target / name).unlink(missing_ok=True)
+    discard(*(target / name for name in present.keys() - listing.keys()))

@@ -1,0 +1,56 @@
+"""What a commit does to the files that were there before, in words for the summary."""
+
+import os
+
+from tokenmill.engine.output.commit import Journal
+from tokenmill.engine.output.previous import Previous
+
+_MAX_NAMES = 3
+
+
+def describe_changes(previous: Previous, journal: Journal) -> list[str]:
+    folders = previous.folders
+
+    def shown(path: str) -> str:
+        return folders.shown(os.path.normpath(folders.home / path))
+
+    notes = _replaced(previous, journal)
+    if journal.left:
+        notes.append(
+            f"{_some([shown(path) for path in journal.left])} changed since the last build, and stayed in place, "
+            "but no longer as part of this data set."
+        )
+    for old, new in journal.set_aside.items():
+        if old in journal.moves:
+            notes.append(f"{shown(old)} was changed or damaged, so it was built again. The other is now {shown(new)}.")
+        else:
+            notes.append(f"The data changed, so the trainer's stale {old} was renamed to {new}.")
+    return notes
+
+
+def _replaced(previous: Previous, journal: Journal) -> list[str]:
+    before, now = previous.built.files, journal.built.files
+    if not previous.built.sets and not (previous.manifest and before):
+        return []
+    manifest = previous.manifest or {}
+    data = [file["path"] for file in manifest.get("files", ())]
+    data = data or [record.path for each in previous.built.sets.values() for record in each.records[:-1]]
+    present = [path for path in data if path in before and journal.seen[path] and path not in journal.left]
+    replaced = [path for path in present if path in now and now[path].content != before[path].content]
+    removed = [path for path in present if path not in now]
+    fates = [f"{_some(paths)} {fate}" for fate, paths in (("removed", removed), ("replaced", replaced)) if paths]
+    if not fates:
+        return []
+    try:
+        held = (
+            f", which held {manifest['documents']['written']:,} documents and {manifest['tokens']['written']:,} tokens "
+            f"of {_some([source['source'] for source in manifest['inputs']])} as {manifest['format']['name']}"
+        )
+    except (KeyError, TypeError):
+        held = ""
+    return [f"This replaces the previous build{held}: {'; '.join(fates)}."]
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")

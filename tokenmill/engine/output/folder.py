@@ -1,0 +1,65 @@
+"""An output folder, here or in a bucket, while one command has it to itself."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from tokenmill.engine.files import write_atomically
+from tokenmill.engine.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.lock import Lock, hold_folder
+from tokenmill.engine.output import commit, staging
+from tokenmill.engine.output.destination import Destination, LocalFolder
+from tokenmill.engine.output.manifest import MANIFEST
+from tokenmill.engine.output.previous import RECORD, RUN, Previous
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    folders: Folders
+    destination: Destination
+    lock: Lock
+    previous: Previous
+
+    def for_build(self, name: str) -> "OutputFolder":
+        """Refuse what is in the way of a build of this name, and give it a place to stage its files."""
+        self.previous.refuse_at_start(name)
+        folders = staging.choose(self.folders)
+        return replace(self, folders=folders, previous=Previous(folders, self.destination))
+
+    def commit(self, journal: commit.Journal) -> None:
+        commit.commit(self.folders, self.destination, self.lock, journal)
+        _copy_records(self.folders, self.destination)
+
+    def write_run(self, content: bytes) -> None:
+        """For a run that commits nothing."""
+        self.lock.confirm()
+        self.destination.sync()
+        if not self.destination.stamp(RUN) or self.previous.is_ours(RUN):
+            self.destination.write(RUN, content)
+
+
+@contextmanager
+def open_output(folders: Folders, *, wait: bool = False, secrets: Mapping[str, str] = {}) -> Iterator[OutputFolder]:
+    """Lock the folder, and finish a commit that was cut short, by any machine."""
+    with hold_folder(folders, wait=wait) as lock:
+        folders = staging.current(folders)
+        destination: Destination = LocalFolder(folders)
+        if folders.remote_out:
+            from tokenmill.engine.remote.bucket import Bucket, BucketClaims
+            from tokenmill.engine.remote.output import BucketFolder
+
+            bucket = Bucket(folders.remote_out, secrets)
+            lock.add_lease(BucketClaims(bucket, f"{PRIVATE_FOLDER}/claims"), bucket.url, wait=wait)
+            destination = BucketFolder(bucket)
+        commit.finish_interrupted(folders, destination, lock)
+        _copy_records(folders, destination)
+        yield OutputFolder(folders, destination, lock, Previous(folders, destination))
+
+
+def _copy_records(folders: Folders, destination: Destination) -> None:
+    """A bucket's working folder holds its manifest and record too, so that all code reads them in one way."""
+    for name in (RECORD, MANIFEST) if folders.remote_out else ():
+        if destination.stamp(name):
+            write_atomically(folders.home / name, b"".join(destination.read(name)))
+        else:
+            (folders.home / name).unlink(missing_ok=True)
