@@ -61,7 +61,8 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
     try:
         stamped, status = stamp(path), os.stat(path)  # noqa: PTH116
         size, modified = status.st_size, status.st_mtime
-        if status.st_ino:  # Some file systems have no such numbers.
+        # Any other file is known by its real path, since some mounts make up inode numbers.
+        if status.st_nlink > 1:
             inode = f"{status.st_dev}-{status.st_ino}"
         if not stat.S_ISREG(status.st_mode):
             problem = "is a pipe or a device, which cannot be read twice. Save it as a file"
