@@ -107,7 +107,7 @@ class TestNeverStaleNeverWasteful:
     def test_a_published_file_that_is_still_changing_postpones_the_build(self, mill, corpus, out):
         os.utime(write_jsonl(corpus.with_name("old.jsonl"), ["old"]), (0, 0))
         first = mill(corpus.parent)
-        write_jsonl(corpus, [*TEXTS, "more"])
+        write_jsonl(corpus, TEXTS[:3])
         assert mill(corpus.parent, settle="5m") == first
         assert read_megatron(out) == byte_ids([*TEXTS, "old"])
         assert corpus.name in read_json(out, "run.json")["notes"][0]
