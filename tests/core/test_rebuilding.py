@@ -20,6 +20,7 @@ from tokenmill import TokenmillError
 from tokenmill.engine import sources
 from tokenmill.engine.errors import PassingFault
 from tokenmill.engine.output import commit, write
+from tokenmill.engine.output.destination import LocalFolder
 
 
 class TestResumes:
@@ -168,7 +169,7 @@ class TestNeverStaleNeverWasteful:
     @pytest.mark.parametrize("damage", ["shortened", "altered"])
     def test_damaged_task_records_cost_no_tokenizing(self, mill, corpus, out, damage):
         mill(corpus, shard_size="50kB")
-        for record in (out / ".tokenmill/cache/records").iterdir():
+        for record in (out / ".tokenmill/cache/tokenmill-v2/records").iterdir():
             DAMAGE[damage](record)
         mill(corpus, shard_size="50kB", seed=1)
         assert stage_counts(out, "tokenize")[0] == 0
@@ -187,9 +188,11 @@ class TestWholeOrNotAtAll:
     @pytest.mark.parametrize("moves", [0, 1, 3])
     def test_the_next_command_finishes_a_commit(self, mill, corpus, out, monkeypatch, moves):
         mill(corpus, validation=0.5)
-        move, left = shutil.move, iter(range(moves))
+        move, left = LocalFolder.publish, iter(range(moves))
         with monkeypatch.context() as patch:
-            patch.setattr(shutil, "move", lambda *paths: move(*paths) if next(left, None) is not None else 1 / 0)
+            patch.setattr(
+                LocalFolder, "publish", lambda *paths: move(*paths) if next(left, None) is not None else 1 / 0
+            )
             with pytest.raises(ZeroDivisionError):
                 mill(corpus)
         assert not (out / "manifest.json").exists()
