@@ -3,6 +3,7 @@
 Inputs are a fraction of the stated limits, and the allowances are scaled down with them.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -125,6 +126,12 @@ def test_one_document_of_millions_of_sentences(build, tmp_path):
     source = write_jsonl(tmp_path / "a.jsonl", ["No! " * 2_500_000])
     peak, documents = build(source, "--tokenizer", "bytes", "--split-sentences")
     assert documents["written"] == 1 and peak < 550
+
+
+def test_a_huge_document_is_not_held_as_a_wide_string_beside_its_ids(build, tmp_path):
+    (source := tmp_path / "a.jsonl").write_text(json.dumps({"text": "😀" + "Some words. " * 5_000_000}))
+    peak, documents = build(source, "--tokenizer", "bytes")
+    assert documents["written"] == 1 and peak < 830
 
 
 def test_memory_does_not_grow_with_the_file_or_the_shard(build, tmp_path):

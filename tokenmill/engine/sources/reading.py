@@ -119,15 +119,18 @@ def _narrowed(whole: Batch, field: str) -> Batch:
 
 
 def joined(held: list[tuple[int, Batch]], settings: Settings) -> Records:
-    """Batches as one, given each with its file's number."""
+    """Batches as one, given each with its file's number. Their values are moved, so that readers keep none alive."""
     if settings.chat_field:
         held = [(number, _narrowed(batch, settings.chat_field)) for number, batch in held]
     numbers, batches = zip(*held, strict=True)
     for number, batch in held:
         for reject in batch.rejects:
             reject.file = number
+    columns = [list(chain(*parts)) for parts in zip(*(batch.columns for batch in batches), strict=True)]
+    for batch in batches:
+        batch.columns = []
     return Records(
-        columns=[list(chain(*parts)) for parts in zip(*(batch.columns for batch in batches), strict=True)],
+        columns=columns,
         files=np.repeat(numbers, [len(batch.lines) for batch in batches]),
         lines=np.concatenate([np.asarray(batch.lines, np.int64) for batch in batches]),
         last_line=batches[-1].last_line,
