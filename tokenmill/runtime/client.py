@@ -3,11 +3,9 @@
 import copy
 import logging
 import os
-import queue
 import secrets
 import time
 from collections.abc import Iterator
-from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,16 +14,16 @@ from typing import Any, TypeVar, cast
 
 import httpx
 from prefect import Flow
-from prefect.client.orchestration import SyncPrefectClient
-from prefect.context import SettingsContext, SyncClientContext, get_settings_context
-from prefect.settings import get_current_settings
-from pydantic import SecretStr
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.context import SyncClientContext
+from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill import __version__
 from tokenmill.engine.errors import TokenmillError
 from tokenmill.runtime import runs
+from tokenmill.runtime.internals import INTERNAL_LOGGER, flush_senders
 from tokenmill.runtime.keeper import Keeper
-from tokenmill.runtime.runner import ShardRunner, senders
+from tokenmill.runtime.runner import ShardRunner
 from tokenmill.runtime.server import Shared, in_a_run
 
 Result = TypeVar("Result")
@@ -79,16 +77,15 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
         nested = in_a_run() or SyncClientContext.get() is not None
         embedded = not url and not nested
         if not nested:
-            stack.enter_context(_settings_for(keeper if embedded else None, url))
+            stack.enter_context(temporary_settings(_settings_for(keeper if embedded else None, url)))
             stack.callback(_quiet.reset, _quiet.set(True))
             stack.enter_context(_silencer)
         server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
-            context = SyncClientContext.get() or SyncClientContext()
-            if not nested:
-                # Given as settings, these would make every task build two clients of its own, TLS and all.
-                context.client._client.event_hooks = _Breaker(keeper if embedded else None).hooks
-            client = stack.enter_context(context).client
+            hooks = None if nested else {"event_hooks": _Breaker(keeper if embedded else None).hooks}
+            # Given to the context, the hooks would make every task build two clients of its own, TLS and all.
+            client = get_client(httpx_settings=hooks, sync_client=True)
+            stack.enter_context(SyncClientContext.get() or SyncClientContext.model_construct(client=client))
             client.hello()
         except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
             raise TokenmillError(_unreachable(keeper if embedded else None, server, error)) from None
@@ -126,16 +123,17 @@ def read_secret(block: str) -> str:
         ) from None
 
 
-def _settings_for(embedded: Keeper | None, url: str | None) -> SettingsContext:
-    """Copied by hand, since `temporary_settings` spends a tenth of a second on reading every setting again."""
-    changes: dict[str, dict[str, Any]] = {"api": {"url": url}, "cloud": {"enable_orchestration_telemetry": False}}
-    if embedded:
-        # The first request waits for the server, which may have a database to make.
-        changes["api"] = {"url": embedded.url, "auth_string": SecretStr(embedded.password), "request_timeout": 300}
-        changes["client"] = {"server_version_check_enabled": False, "csrf_support_enabled": False}
-    context = get_settings_context()
-    groups = {name: getattr(context.settings, name).model_copy(update=values) for name, values in changes.items()}
-    return SettingsContext(profile=context.profile, settings=context.settings.model_copy(update=groups))
+def _settings_for(embedded: Keeper | None, url: str | None) -> dict[Any, Any]:
+    settings: dict[str, Any] = {"api.url": url, "cloud.enable_orchestration_telemetry": False}
+    if not embedded:
+        return settings
+    return settings | {
+        "api.url": embedded.url,
+        "api.auth_string": embedded.password,
+        "api.request_timeout": 300,  # The first request waits for the server, which may have a database to make.
+        "client.server_version_check_enabled": False,
+        "client.csrf_support_enabled": False,
+    }
 
 
 class _Breaker:
@@ -194,7 +192,7 @@ def _silence() -> Iterator[None]:
 
     tasks = logging.getLogger("prefect.task_runs")
     tasks.addFilter(is_news)
-    handlers = [*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers]
+    handlers = [*logging.getLogger().handlers, *logging.getLogger(INTERNAL_LOGGER).handlers]
     handlers += [logging.lastResort] if logging.lastResort else []
     complaining, logging.raiseExceptions = logging.raiseExceptions, False
     for handler in handlers:
@@ -216,21 +214,6 @@ def _own_senders() -> Iterator[None]:
         yield
     finally:
         flush_senders()
-
-
-def flush_senders() -> None:
-    """Send the events and logs that are queued. Prefect starts new senders when it needs them."""
-    for sender, stopped in [(sender, sender._drain()) for sender in senders()]:
-        queued = sender._queue.qsize()
-        while not wait([stopped], timeout=4).done:
-            before, queued = queued, sender._queue.qsize()
-            if before - queued < 3:
-                # Its server is gone, and it would try every item for seconds before it let the process end.
-                with suppress(queue.Empty):
-                    while True:
-                        sender._queue.get_nowait()
-                sender._queue.put(None)
-                break
 
 
 _silencer = Shared(_silence)

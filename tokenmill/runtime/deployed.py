@@ -16,7 +16,8 @@ from tokenmill.engine.errors import TokenmillError
 from tokenmill.engine.lease import Owner
 from tokenmill.engine.recipe import Recipe
 from tokenmill.runtime import runs
-from tokenmill.runtime.client import flush_senders, name_of_server
+from tokenmill.runtime.client import name_of_server
+from tokenmill.runtime.internals import flush_senders
 from tokenmill.runtime.server import start_keeper
 from tokenmill.runtime.session import Session, open_session
 from tokenmill.runtime.terminal import Reporter, printable

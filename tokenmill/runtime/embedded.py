@@ -5,29 +5,22 @@ import gc
 import os
 import socket
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import prefect
 import uvicorn
 import xxhash
-from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 from prefect.context import refresh_global_settings_context
-from prefect.server.database import provide_database_interface
-from prefect.server.events.schemas.events import Event, ReceivedEvent
-from prefect.server.services.task_run_recorder import record_bulk_task_run_events
-from prefect.server.utilities.subscriptions import accept_prefect_socket
 from prefect.settings import get_current_settings
 from sqlalchemy import Engine
 from sqlalchemy.event import listen
 
 from tokenmill.engine.lock import hold
 from tokenmill.runtime import database
+from tokenmill.runtime.internals import EVENTS_PER_WRITE, Recording, migrate
 from tokenmill.runtime.runs import host_folder
 
-_EVENTS_PER_WRITE = 300
-_SECONDS_BETWEEN_WRITES = 2
 # SQLite keeps this number in the file, so that migrations are checked once for each release of Prefect.
 _SCHEMA_MARK = xxhash.xxh32_intdigest(prefect.__version__.encode()) >> 1
 
@@ -44,9 +37,9 @@ def serve(listener: socket.socket, unstoppable: threading.Lock, *, ui: bool) -> 
             "PREFECT_UI_STATIC_DIRECTORY": str(host_folder() / "ui"),
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://127.0.0.1:{listener.getsockname()[1]}",
-            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": str(_EVENTS_PER_WRITE),
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": str(EVENTS_PER_WRITE),
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Rounded down, and 0 is a busy loop.
-            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": str(_EVENTS_PER_WRITE),
+            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": str(EVENTS_PER_WRITE),
         }
     os.environ.update(settings)
     refresh_global_settings_context()
@@ -54,7 +47,7 @@ def serve(listener: socket.socket, unstoppable: threading.Lock, *, ui: bool) -> 
         _prepare_database(url, unstoppable, thorough=ui)
     from prefect.server.api.server import create_app
 
-    app = create_app() if ui else _Recording(create_app(ephemeral=True, webserver_only=True))
+    app = create_app() if ui else Recording(create_app(ephemeral=True, webserver_only=True))
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, lifespan="on" if ui else "off", log_config=None, timeout_keep_alive=60)
@@ -83,7 +76,7 @@ def _prepare_database(url: str, unstoppable: threading.Lock, *, thorough: bool) 
     if url != _sqlite_url(path):
         if get_current_settings().server.database.migrate_on_start:
             with unstoppable:
-                asyncio.run(_migrate())
+                asyncio.run(migrate())
         return
     listen(Engine, "handle_error", lambda failed: database.exit_if_damaged(path, failed.original_exception))
     if thorough:
@@ -94,54 +87,5 @@ def _prepare_database(url: str, unstoppable: threading.Lock, *, thorough: bool) 
     if not mark:  # It is new, or its making was cut short, or the user restored it from a dump.
         database.delete_if_empty(path)
     with unstoppable if path.exists() else nullcontext():
-        asyncio.run(_migrate())
+        asyncio.run(migrate())
         database.query(path, f"PRAGMA user_version = {_SCHEMA_MARK}")
-
-
-async def _migrate() -> None:
-    interface = provide_database_interface()
-    await interface.create_db()
-    await (await interface.engine()).dispose()
-
-
-class _Recording:
-    """Records task runs in place of Prefect's services: in batches, yet always before anyone asks about them."""
-
-    def __init__(self, app: FastAPI) -> None:
-        self._app = app
-        self._events: list[ReceivedEvent] = []
-        self._writing = asyncio.Lock()
-        self._timer: asyncio.Task[None] | None = None
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "websocket" and scope["path"] == "/api/events/in":
-            self._timer = self._timer or asyncio.create_task(self._keep_writing())
-            await self._listen(WebSocket(scope, receive, send))
-            return
-        if scope["path"].startswith("/api/task_runs/"):
-            await self._write()
-        await self._app(scope, receive, send)
-
-    async def _listen(self, websocket: WebSocket) -> None:
-        with suppress(WebSocketDisconnect):
-            if await accept_prefect_socket(websocket):
-                async for text in websocket.iter_text():
-                    event = Event.model_validate_json(text)
-                    if event.event.startswith("prefect.task-run") and event.resource.get("prefect.orchestration"):
-                        self._events.append(event.receive())
-                    if len(self._events) >= _EVENTS_PER_WRITE:
-                        await self._write()
-
-    async def _keep_writing(self) -> None:
-        while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
-            await self._write()
-
-    async def _write(self) -> None:
-        async with self._writing:
-            while batch := self._events[:_EVENTS_PER_WRITE]:
-                try:
-                    await record_bulk_task_run_events(batch)
-                except Exception:  # A full disk, say. The next write tries again.
-                    return
-                del self._events[: len(batch)]
