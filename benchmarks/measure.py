@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tokenmill.engine.files import checksum_range
+from tokenmill.engine.core.files import checksum_range
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,23 @@ from collections import deque
 
 from prefect import flow
 
-from tokenmill.engine.intake import Intake
-from tokenmill.engine.output.manifest import Manifest
+from tokenmill.engine.pipeline.context import Conductor, conduct
+from tokenmill.engine.pipeline.download import list_sources
+from tokenmill.engine.pipeline.merge import keep, merge
+from tokenmill.engine.pipeline.pack import pack
+from tokenmill.engine.pipeline.postpone import postpone
+from tokenmill.engine.pipeline.punkt import prepare_splitter
+from tokenmill.engine.pipeline.resolve import resolve
+from tokenmill.engine.pipeline.shape import arrange
+from tokenmill.engine.pipeline.shard import shard
+from tokenmill.engine.pipeline.space import check_space
+from tokenmill.engine.pipeline.tokenize import tokenize
+from tokenmill.engine.pipeline.totals import Intake
+from tokenmill.engine.pipeline.train import train
+from tokenmill.engine.pipeline.write import write
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.runtime.runner import ShardRunner
-from tokenmill.tasks.conductor import Conductor, conduct
-from tokenmill.tasks.download import list_sources
-from tokenmill.tasks.merge import keep, merge
-from tokenmill.tasks.order import arrange
-from tokenmill.tasks.pack import pack
-from tokenmill.tasks.postpone import postpone
-from tokenmill.tasks.resolve import resolve
-from tokenmill.tasks.sentences import prepare_splitter
-from tokenmill.tasks.shard import shard
-from tokenmill.tasks.space import check_space
-from tokenmill.tasks.tokenize import tokenize
-from tokenmill.tasks.train import train
-from tokenmill.tasks.write import write
 
 
 @flow(name="tokenmill-build", persist_result=False, task_runner=ShardRunner())

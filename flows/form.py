@@ -5,8 +5,8 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import deployment
 
-from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder
 from tokenmill.runtime.forms import FORMS

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from prefect import flow
 
-from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder, on_a_schedule
 from tokenmill.runtime.runner import ShardRunner

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from prefect import flow
 
+from tokenmill.engine.encode.training.model import publish, refuse_foreign
+from tokenmill.engine.pipeline.context import Conductor, conduct
+from tokenmill.engine.pipeline.download import list_sources
+from tokenmill.engine.pipeline.train import train
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.training.model import publish, refuse_foreign
 from tokenmill.runtime.runner import ShardRunner
-from tokenmill.tasks.conductor import Conductor, conduct
-from tokenmill.tasks.download import list_sources
-from tokenmill.tasks.train import train
 
 
 @flow(name="tokenmill-train-tokenizer", persist_result=False, task_runner=ShardRunner())

@@ -6,11 +6,11 @@ from typing import Any
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
 from tokenmill.engine.inspect.output import Output
-from tokenmill.engine.output.manifest import Manifest
-from tokenmill.engine.report.content import describe
-from tokenmill.engine.report.render import as_html, as_markdown
-from tokenmill.engine.report.samples import sample_rows
-from tokenmill.tasks.conductor import Conductor
+from tokenmill.engine.inspect.report.content import describe
+from tokenmill.engine.inspect.report.render import as_html, as_markdown
+from tokenmill.engine.inspect.report.samples import sample_rows
+from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.storage.manifest import Manifest
 
 
 def publish_page(conductor: Conductor, manifest: Manifest, run: dict[str, Any], home: Path) -> bytes:

@@ -94,7 +94,7 @@ def mill(prefect_url, tmp_path, monkeypatch):
 @pytest.fixture
 def small_windows(monkeypatch):
     """Make a few hundred documents span many windows."""
-    monkeypatch.setattr("tokenmill.engine.order.windows.WINDOW_WEIGHT", 30_000)
+    monkeypatch.setattr("tokenmill.engine.packing.windows.WINDOW_WEIGHT", 30_000)
 
 
 @pytest.fixture
@@ -102,12 +102,12 @@ def tiny_piles(monkeypatch):
     """Make a few hundred documents need several levels of merging."""
 
     def shrink():
-        monkeypatch.setattr("tokenmill.engine.order.piles.FAN_IN", 3)
-        monkeypatch.setattr("tokenmill.engine.order.piles._INDEX_STEP", 7)
-        monkeypatch.setattr("tokenmill.engine.order.dedup.CAPACITY", 100)
-        monkeypatch.setattr("tokenmill.engine.order.sample.CAPACITY", 300)
-        monkeypatch.setattr("tokenmill.engine.order.shuffle.CAPACITY", 20_000)
-        monkeypatch.setattr("tokenmill.engine.order.shuffle._TOKENS_AT_A_TIME", 500)
-        monkeypatch.setattr("tokenmill.engine.order.interleave.CAPACITY", 30_000)
+        monkeypatch.setattr("tokenmill.engine.shaping.external_sort.FAN_IN", 3)
+        monkeypatch.setattr("tokenmill.engine.shaping.external_sort._INDEX_STEP", 7)
+        monkeypatch.setattr("tokenmill.engine.shaping.dedup.CAPACITY", 100)
+        monkeypatch.setattr("tokenmill.engine.shaping.sample.CAPACITY", 300)
+        monkeypatch.setattr("tokenmill.engine.shaping.shuffle.CAPACITY", 20_000)
+        monkeypatch.setattr("tokenmill.engine.shaping.shuffle._TOKENS_AT_A_TIME", 500)
+        monkeypatch.setattr("tokenmill.engine.shaping.interleave.CAPACITY", 30_000)
 
     return shrink

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenmill.api import build
-    from tokenmill.engine.errors import TokenmillError
+    from tokenmill.engine.core.errors import TokenmillError
     from tokenmill.engine.recipe import Recipe, Source
     from tokenmill.train import train_tokenizer
 

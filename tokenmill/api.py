@@ -1,7 +1,7 @@
 """Run a recipe from Python."""
 
-from tokenmill.engine.output.manifest import Manifest
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.runtime.launch import launch
 from tokenmill.runtime.terminal import Reporter, terminal_reporter
 

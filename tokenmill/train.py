@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import PRIVATE_FOLDER
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER
 from tokenmill.runtime.launch import launch
 from tokenmill.runtime.terminal import Reporter, terminal_reporter
 

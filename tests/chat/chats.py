@@ -9,9 +9,9 @@ from pathlib import Path
 from tests.support import sample_texts
 from tokenmill import Recipe
 from tokenmill.engine import tokenizers
-from tokenmill.engine.chat import with_template
-from tokenmill.engine.job import Folders, Job
-from tokenmill.engine.units import chat
+from tokenmill.engine.encode.chat import with_template
+from tokenmill.engine.encode.units import chat
+from tokenmill.engine.recipe.job import Folders, Job
 
 TEMPLATES = ["chatml", "llama", "mistral", "gemma", "qwen", "indexed"]
 STYLES = ["byte-level", "metaspace", "prepend"]

@@ -11,14 +11,14 @@ from tests.chat.chats import reference, say, template
 from tests.support import data_files, stage_counts, write_jsonl
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.inspect.verify import verify
-from tokenmill.engine.planning.plan import make_plan
+from tokenmill.engine.pipeline.planning.plan import make_plan
 
 
 @pytest.fixture
 def set_day(monkeypatch):
     def set_to(day):
         calendar = SimpleNamespace(today=lambda: date(2030, 1, day), fromisoformat=date.fromisoformat)
-        monkeypatch.setattr("tokenmill.engine.chat.dates.date", calendar)
+        monkeypatch.setattr("tokenmill.engine.encode.chat.dates.date", calendar)
 
     return set_to
 

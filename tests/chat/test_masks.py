@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.chat.chats import STYLES, TEMPLATES, Chat, conversations, expected, reference, say, template, trained_texts
 from tokenmill import TokenmillError
-from tokenmill.engine.chat.controls import Controls
+from tokenmill.engine.encode.chat.controls import Controls
 
 
 @pytest.mark.parametrize("tagged", [False, True], ids=["untagged", "tagged"])

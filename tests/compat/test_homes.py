@@ -3,7 +3,7 @@ import pytest
 from tests.support import write_jsonl
 from tokenmill import TokenmillError
 from tokenmill.compat.common import drop_in_recipe, run
-from tokenmill.engine.homes import find_home, home_beside, home_inside
+from tokenmill.engine.storage.manifest_dirs import find_home, home_beside, home_inside
 
 
 def test_a_drop_ins_build_is_found_from_what_the_user_typed(tmp_path):

@@ -14,7 +14,7 @@ from tests.support import (
     write_jsonl,
 )
 from tokenmill import TokenmillError
-from tokenmill.engine.ledger import imbalances
+from tokenmill.engine.core.ledger import imbalances
 from tokenmill.engine.packing import none
 
 

@@ -18,9 +18,9 @@ from tests.support import (
 )
 from tokenmill import TokenmillError
 from tokenmill.engine import sources
-from tokenmill.engine.errors import PassingFault
+from tokenmill.engine.core.errors import PassingFault
 from tokenmill.engine.output import commit, write
-from tokenmill.engine.output.destination import LocalFolder
+from tokenmill.engine.storage.destination import LocalFolder
 
 
 class TestResumes:
@@ -159,7 +159,7 @@ class TestNeverStaleNeverWasteful:
                 rotted.append(flip_a_bit(entries(out)[0]))
             return write_cuts(job, *arguments)
 
-        from tokenmill.tasks.write import WRITE
+        from tokenmill.engine.pipeline.write import WRITE
 
         monkeypatch.setitem(vars(WRITE), "work", rot_first)
         mill(corpus)
@@ -239,8 +239,8 @@ class TestWholeOrNotAtAll:
 
     def test_a_busy_folder_is_refused(self, mill, corpus, out):
         from tokenmill import Recipe
-        from tokenmill.engine.job import Folders
-        from tokenmill.engine.lock import hold_folder
+        from tokenmill.engine.recipe.job import Folders
+        from tokenmill.engine.storage.lock import hold_folder
 
         folders = Folders.of(Recipe(sources=corpus, tokenizer="bytes", out=out))
         with hold_folder(folders), pytest.raises(TokenmillError, match="busy"):
@@ -250,7 +250,7 @@ class TestWholeOrNotAtAll:
 class TestImports:
     def test_help_and_the_engine_import_nothing_heavy(self):
         program = (
-            "import sys, tokenmill.cli as cli, tokenmill.engine.tokenize, tokenmill.engine.output.write\n"
+            "import sys, tokenmill.cli as cli, tokenmill.engine.encode.shard, tokenmill.engine.output.write\n"
             "cli.tokenmill(['--help'], standalone_mode=False)\n"
             "cli.tokenmill(['build', '--help'], standalone_mode=False)\n"
             "heavy = {'prefect', 'torch', 'tensorflow', 'transformers', 'datasets', 'pandas', 'numba', 'nltk'}\n"

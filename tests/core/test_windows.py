@@ -9,14 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenmill import Recipe
-from tokenmill.engine import blockfile, store, tokenizers
-from tokenmill.engine.arrays import gather, literal
-from tokenmill.engine.documents import ORIGIN, Documents
-from tokenmill.engine.errors import StartOver
-from tokenmill.engine.files import key_of
-from tokenmill.engine.job import Folders, Job
-from tokenmill.engine.order import windows
-from tokenmill.engine.order.runs import Run, Stream
+from tokenmill.engine import tokenizers
+from tokenmill.engine.core.arrays import gather, literal
+from tokenmill.engine.core.documents import ORIGIN, Documents
+from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.files import key_of
+from tokenmill.engine.packing import windows
+from tokenmill.engine.recipe.job import Folders, Job
+from tokenmill.engine.storage import blockfile, store
+from tokenmill.engine.storage.slices import Run, Stream
 
 
 @pytest.fixture(scope="module")

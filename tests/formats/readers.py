@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.support import read_megatron
 from tokenmill.engine.formats.reading import open_files
-from tokenmill.engine.output.manifest import read_manifest
+from tokenmill.engine.storage.manifest import read_manifest
 
 BOS, EOS, PAD = 257, 258, 256
 """Of the `bytes` tokenizer."""

@@ -5,19 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.packing.plans import make_job
-from tokenmill.engine.order.runs import Stream
-from tokenmill.engine.order.windows import Window
-from tokenmill.engine.output import cuts
+from tokenmill.engine.output import assign_files
+from tokenmill.engine.packing.windows import Window
+from tokenmill.engine.storage.slices import Stream
 
 WEIGHTS = st.integers(1, 5) | st.integers(1, 500)
 
 
 def window_of(number, weights, files):
     blank = dict.fromkeys(["start", "stop", "lead_start", "documents_before", "tokens_before"], 0)
-    heaviest = cuts._heaviest(np.array(weights, np.int64), files)
+    heaviest = assign_files._heaviest(np.array(weights, np.int64), files)
     return (
         Window(stream=Stream("train"), number=number, last=False, runs=(), **blank),
-        cuts.Packed(rows=len(weights), weight=sum(weights), bulk=sum(weights), dropped={}, heaviest=heaviest),
+        assign_files.Packed(rows=len(weights), weight=sum(weights), bulk=sum(weights), dropped={}, heaviest=heaviest),
     )
 
 
@@ -25,7 +25,9 @@ def window_of(number, weights, files):
 def test_rows_are_shared_out_in_order_and_no_file_stays_empty_without_need(windows, count):
     job = make_job(format="sentences", files=count)
     files = [[] for _ in range(count)]
-    for cut in cuts.cut_into_files(job, [window_of(number, each, count) for number, each in enumerate(windows)]):
+    for cut in assign_files.cut_into_files(
+        job, [window_of(number, each, count) for number, each in enumerate(windows)]
+    ):
         weights, file = windows[cut.window.number], files[cut.files.number]
         assert cut.offset in (None, sum(file))
         starts = accumulate(weights, initial=0)

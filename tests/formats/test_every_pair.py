@@ -7,9 +7,9 @@ import pytest
 
 from tests.formats.readers import BOS, EOS, own_readers, real_ids, real_rows
 from tests.support import data_files, sample_texts, stage_counts, write_jsonl
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.ledger import imbalances
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.ledger import imbalances
+from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.recipe.output_rules import PACKINGS
 
 PAIRS = [(format, packing) for format, packings in PACKINGS.items() for packing in packings]

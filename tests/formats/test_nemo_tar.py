@@ -8,7 +8,7 @@ import pytest
 
 from tests.formats.readers import BOS, EOS, PAD, files, own_readers, tar_batches
 from tests.support import GPT2, read_json, sample_texts, write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import pickles
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.loading import make_recipe
 
 

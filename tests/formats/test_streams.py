@@ -10,8 +10,8 @@ import pytest
 from tests.formats.readers import EOS, files, own_readers, real_ids
 from tests.packing.plans import make_job
 from tests.support import GPT2, byte_ids, read_json, read_megatron, sample_texts, write_jsonl
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Ragged
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.packing.rows import Rows, make_spans
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.formats.readers import files, own_readers
 from tests.support import write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import tfrecord
 
 

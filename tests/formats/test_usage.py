@@ -13,7 +13,7 @@ import yaml
 
 from tests.support import GPT2, byte_ids, read_json, sample_texts, write_jsonl
 from tokenmill import Recipe
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.tokenizers import resolve
 
 TEXTS = sample_texts(40)
@@ -31,7 +31,7 @@ def usage(mill, tmp_path):
 @pytest.fixture
 def usage_in_bucket(mill, tmp_path):
     """Builds locally, and describes the result as if that folder stood in for a bucket."""
-    from tokenmill.engine.report.trainer import usage
+    from tokenmill.engine.inspect.report.trainer import usage
 
     def run(url, *corpora, **options):
         sources = [write_jsonl(tmp_path / f"{number}.jsonl", texts) for number, texts in enumerate(corpora or [TEXTS])]

@@ -4,12 +4,12 @@ import pytest
 
 from tests.support import GPT2, data_files, sample_texts, stage_counts, write_jsonl
 from tokenmill import Recipe
-from tokenmill.engine.cache import in_use
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.inspect.verify import verify
-from tokenmill.engine.job import Folders
-from tokenmill.engine.lock import hold_folder
 from tokenmill.engine.output.clean import clean
+from tokenmill.engine.recipe.job import Folders
+from tokenmill.engine.storage.cache import in_use
+from tokenmill.engine.storage.lock import hold_folder
 
 
 def files_in(folder):
@@ -100,7 +100,7 @@ def test_a_removed_folder_loses_its_pins_in_time(mill, corpus, out, tmp_path, mo
     (tmp_path / "gone").rename(tmp_path / "elsewhere")
     clean(out)
     assert entries(cache)
-    monkeypatch.setattr("tokenmill.engine.cache.owner.GRACE_SECONDS", 0)
+    monkeypatch.setattr("tokenmill.engine.storage.cache.owner.GRACE_SECONDS", 0)
     clean(out)
     assert not entries(cache)
 
@@ -140,13 +140,13 @@ def test_a_failed_build_holds_only_its_own_entries(mill, corpus, out, tmp_path, 
     clean(out)
     assert entries(cache) == stored != set()
     shutil.rmtree(failed)
-    monkeypatch.setattr("tokenmill.engine.cache.owner.GRACE_SECONDS", 0)
+    monkeypatch.setattr("tokenmill.engine.storage.cache.owner.GRACE_SECONDS", 0)
     clean(out)
     assert not entries(cache)
 
 
 def test_trials_and_other_tokenizers_leave_the_full_build_its_tokens(mill, corpus, out, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.cache.owner.KEPT_BUILDS", 3)
+    monkeypatch.setattr("tokenmill.engine.storage.cache.owner.KEPT_BUILDS", 3)
     full_builds = [{}, {"tokenizer": GPT2}, {"split_sentences": True}]
     for options in [*full_builds, {"limit": 5}, {"limit": 6}, {"subsample": 0.5}, {"sample_size": 9}]:
         mill(corpus, **options)

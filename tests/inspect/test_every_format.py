@@ -7,7 +7,7 @@ import pytest
 from tests.inspect.jobs import JOBS, write_input
 from tests.support import read_json
 from tokenmill import Recipe
-from tokenmill.engine.planning.plan import make_plan
+from tokenmill.engine.pipeline.planning.plan import make_plan
 
 
 @pytest.mark.parametrize("name", JOBS)

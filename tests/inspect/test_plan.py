@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.support import GPT2, sample_texts, write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_a_small_input_is_planned_exactly_and_then_found_cached(plan, cli, mill,
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_large_input_is_estimated(plan, tmp_path, monkeypatch, compressed):
-    monkeypatch.setattr("tokenmill.engine.planning.estimate._SAMPLE_SIZE", 1 << 20)
+    monkeypatch.setattr("tokenmill.engine.pipeline.planning.estimate._SAMPLE_SIZE", 1 << 20)
     texts = sample_texts(12_000)
     source = write_jsonl(tmp_path / "a.jsonl", texts)
     if compressed:
@@ -116,7 +116,7 @@ def test_what_needs_a_secret_gives_a_note(plan, tmp_path):
 
 
 def test_copies_that_a_sample_misses_do_not_get_a_build_refused(plan, mill, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.planning.estimate._SAMPLE_SIZE", 1 << 18)
+    monkeypatch.setattr("tokenmill.engine.pipeline.planning.estimate._SAMPLE_SIZE", 1 << 18)
     source = write_jsonl(tmp_path / "a.jsonl", sample_texts(900) * 3)
     leave_free(monkeypatch, plan(source, "--dedup")["disk"]["cache"] * 1.2)
     assert "Unless --dedup" in plan(source, "--dedup", "--shuffle")["notes"][-1]

@@ -7,13 +7,13 @@ from markdown_it import MarkdownIt
 from tests.inspect.jobs import BERT
 from tests.support import read_json, sample_texts, write_jsonl
 from tokenmill import Recipe
+from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.inspect.output import Output
-from tokenmill.engine.job import Folders
-from tokenmill.engine.ledger import Ledger
-from tokenmill.engine.order import mix
-from tokenmill.engine.report.content import describe
-from tokenmill.engine.report.findings import document_lengths, findings
-from tokenmill.engine.report.samples import sample_rows
+from tokenmill.engine.inspect.report.content import describe
+from tokenmill.engine.inspect.report.findings import document_lengths, findings
+from tokenmill.engine.inspect.report.samples import sample_rows
+from tokenmill.engine.recipe.job import Folders
+from tokenmill.engine.shaping import mix
 from tokenmill.runtime.summary import summary_lines
 
 MARKUP = "</div><script>alert(1)</script>\n```\n<img src=x onerror=alert(1)> [link](javascript:alert(1)) {{ 7*7 }}"

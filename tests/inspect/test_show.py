@@ -2,7 +2,7 @@ import pytest
 
 from tests.inspect.jobs import BERT, JOBS
 from tests.support import GPT2, write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 
 def test_a_row_shows_borders_special_tokens_padding_and_places(mill, cli, tmp_path, out):

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.support import read_json, sample_texts, write_jsonl
-from tokenmill.engine.files import checksum
+from tokenmill.engine.core.files import checksum
 from tokenmill.engine.inspect.verify import verify
-from tokenmill.engine.output.manifest import encode_json, own_checksum
+from tokenmill.engine.storage.manifest import encode_json, own_checksum
 
 DATA = "train/data_text_document"
 

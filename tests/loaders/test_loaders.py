@@ -12,7 +12,7 @@ import transformers
 from tests.formats.readers import EOS, PAD
 from tests.support import byte_ids, sample_texts, write_jsonl
 from tests.test_docs import ROOT, blocks
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.loaders import TokenDataset, collate, tf_dataset, torch_loader
 
 TEXTS = sample_texts(61)

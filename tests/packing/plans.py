@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.documents import ORIGIN, Documents, scramble
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.core.arrays import Ragged
+from tokenmill.engine.core.documents import ORIGIN, Documents, scramble
 from tokenmill.engine.packing import packing_of
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.tokenizers import Tokenizer
 
 CLS, SEP, PAD = range(10**9, 10**9 + 3)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.packing.plans import CLS, PAD, SEP, ids_of, ledger_of, listed, make_job, plan
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import format_of
 
 DOCUMENTS = st.lists(st.lists(st.integers(1, 90), min_size=1, max_size=6), max_size=30)

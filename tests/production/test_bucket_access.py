@@ -11,9 +11,9 @@ import pytest
 
 from tests.sources.servers import GoogleHandler, Handler, serving
 from tests.support import wait_until
-from tokenmill.engine.errors import PassingFault, TokenmillError
-from tokenmill.engine.remote.access import file_system
-from tokenmill.engine.remote.bucket import Bucket, BucketClaims
+from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.storage.bucket import Bucket, BucketClaims
+from tokenmill.engine.storage.bucket_access import file_system
 
 
 class S3Handler(Handler):
@@ -60,7 +60,7 @@ def s3(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-        monkeypatch.setattr("tokenmill.engine.sources.remote.sleep", lambda seconds: None)
+        monkeypatch.setattr("tokenmill.engine.sources.remote_file.sleep", lambda seconds: None)
         server.files["/bucket/out/a"] = b"content"
         server.parts, server.copying, server.may_copy = {}, [], threading.Event()
         server.may_copy.set()

@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import byte_ids, read_megatron, run_cli, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError, build
-from tokenmill.engine import lease
 from tokenmill.engine.output import write
+from tokenmill.engine.storage import lease
 from tokenmill.runtime.workers import LocalWorkers
 
 

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from tokenmill import TokenmillError
-from tokenmill.engine import lease
-from tokenmill.engine.lock import hold
+from tokenmill.engine.storage import lease
+from tokenmill.engine.storage.lock import hold
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_without_flock_a_folder_is_still_exclusive(tmp_path, without_flock):
 def test_without_flock_a_killed_holder_is_replaced_without_waiting(tmp_path, without_flock, monkeypatch):
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1e9)
     script = (
-        "import os, pathlib; from tokenmill.engine.lock import hold\n"
+        "import os, pathlib; from tokenmill.engine.storage.lock import hold\n"
         "with hold(pathlib.Path('lock').absolute(), '', wait=False): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -9

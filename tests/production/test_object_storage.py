@@ -12,10 +12,10 @@ import pytest
 from tests.s3server import s3_server
 from tests.support import data_files, free_port, read_json, run_cli, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError
-from tokenmill.engine.job import Folders
 from tokenmill.engine.output.folder import open_output
-from tokenmill.engine.remote.bucket import Bucket
-from tokenmill.engine.sources.remote import Interrupted
+from tokenmill.engine.recipe.job import Folders
+from tokenmill.engine.sources.remote_file import Interrupted
+from tokenmill.engine.storage.bucket import Bucket
 
 BIN = "train/data_text_document.bin"
 
@@ -106,8 +106,8 @@ def test_a_bucket_gets_the_files_of_a_local_build_and_the_manifest_last(place, c
 
 
 def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, changes, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.remote.output.PIECE_SIZE", 6 << 20)
-    monkeypatch.setattr("tokenmill.engine.remote.bucket._TRANSFER_SIZE", 5 << 20)
+    monkeypatch.setattr("tokenmill.engine.output.bucket_folder.PIECE_SIZE", 6 << 20)
+    monkeypatch.setattr("tokenmill.engine.storage.bucket._TRANSFER_SIZE", 5 << 20)
     write_jsonl(place.source, sample_texts(2000, 1) * 12)
     changes.stop = lambda kind, name: name.endswith("journal")
     with pytest.raises(TokenmillError, match="cut off"):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import wait_until
-from tokenmill.engine.errors import PassingFault
+from tokenmill.engine.core.errors import PassingFault
 from tokenmill.runtime.workers import LocalWorkers
 
 

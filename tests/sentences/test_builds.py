@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 
 from tests.formats.readers import files, own_readers, table
 from tests.support import GPT2, data_files, read_megatron, sample_texts, stage_counts, write_jsonl
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_punkt_comes_from_nltks_path_and_a_changed_model_is_noticed(lines_of, tm
 
 
 def test_punkt_learns_from_the_corpus_whatever_its_shards(lines_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.sentences.punkt.SAMPLE_SIZE", 30_000)
+    monkeypatch.setattr("tokenmill.engine.encode.sentences.punkt.SAMPLE_SIZE", 30_000)
     texts = [f"Ask qz. Smith about that. {text}" for text in sample_texts(150)]
     options = {"splitter": "punkt", "train_punkt": True}
     assert lines_of(texts, **options).startswith("Ask qz. Smith about that.\n")

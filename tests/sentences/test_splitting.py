@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests.packing.plans import listed, make_job
 from tests.support import sample_texts
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.job import Folders
-from tokenmill.engine.sentences import punkt, splitting
+from tokenmill.engine.core.arrays import Ragged
+from tokenmill.engine.encode.sentences import punkt, splitting
+from tokenmill.engine.encode.units import sentences
+from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.tokenizers import Encoded, resolve
-from tokenmill.engine.units import sentences
 
 AWKWARD = [*"ab.?!\"'()A 語。\n\r\t\x00\x0b\x1c\x1f\x85\xa0\xa8\u0105\u2028\u2029\u3000\u200d😀", "\n\n", ". ", "Mr. "]
 TEXTS = st.lists(st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=40).map("".join))

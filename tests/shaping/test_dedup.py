@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.shaping.corpora import numbered, texts_in, tokens_of
 from tests.support import data_files, stage_counts, write_jsonl
-from tokenmill.engine.order.dedup import _firsts
+from tokenmill.engine.shaping.dedup import _firsts
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 1, 2**63, 2**64 - 1]), st.integers(0, 2)), max_size=30), st.randoms())

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import sample_texts, write_jsonl
 from tokenmill import Recipe
-from tokenmill.engine.emptiness import glob_hint
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.shaping.emptiness import glob_hint
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests.shaping.corpora import numbered, texts_in, tokens_of
 from tests.support import data_files, read_json, stage_counts, write_jsonl
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.order import mix, sample
-from tokenmill.engine.order.piles import position_draws
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.shaping import mix, sample
+from tokenmill.engine.shaping.external_sort import position_draws
 
 WEB, BOOKS = numbered("web", 2000), numbered("books", 300, longest=200)
 

@@ -5,9 +5,9 @@ import pytest
 
 from tests.shaping.corpora import numbered, texts_in
 from tests.support import data_files, read_json, stage_counts, write_jsonl
-from tokenmill.engine.order import shuffle
-from tokenmill.engine.order.piles import position_draws
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.shaping import shuffle
+from tokenmill.engine.shaping.external_sort import position_draws
 
 
 def test_one_permutation_of_the_whole_whatever_the_shards(mill, tmp_path, tiny_piles, small_windows):
@@ -77,7 +77,7 @@ def test_an_interrupted_shuffle_resumes_from_its_piles(mill, tmp_path, monkeypat
     texts = numbered("text", 300)
     source = write_jsonl(tmp_path / "a.jsonl", texts * 2)
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr("tokenmill.engine.output.trace.encode", lambda *_: 1 / 0)
+        patched.setattr("tokenmill.engine.formats.trace.encode", lambda *_: 1 / 0)
         mill(source, shuffle=True, dedup=True)
     mill(source, shuffle=True, dedup=True)
     assert stage_counts(tmp_path / "out", "pack")[0] == 0

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.engine import sources
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
-from tokenmill.engine.sources import cutting, fetching
-from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_all
-from tokenmill.engine.sources.quotas import Quotas
-from tokenmill.engine.sources.unpacking import unpack
+from tokenmill.engine.sharding import split
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sharding.quotas import Quotas
+from tokenmill.engine.sharding.unpack import unpack
+from tokenmill.engine.sources import download
+from tokenmill.engine.sources.listing.source import list_all
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -139,15 +140,15 @@ def read_all(job):
 def _shards(job, number, listing):
     quotas, files = Quotas(job.recipe, number), list(uncut_shards(job, number, listing))
     if not job.recipe.streaming:
-        files = [fetching.with_copies(job, uncut, fetching.fetch(job, uncut)) for uncut in files]
+        files = [download.with_copies(job, uncut, download.fetch(job, uncut)) for uncut in files]
     for uncut in filter(quotas.sample_size, files):
-        quotas.add(uncut, cutting.count_all(job, uncut).eligible)
+        quotas.add(uncut, split.count_all(job, uncut).eligible)
     for uncut in files:
         quota = quotas.of(uncut)
-        cuts = cutting.Cuts(needs_spool=True) if fetching.remote_files(uncut) else cutting.cut(job, uncut, quota)
-        yield from (cutting.shard_of(uncut, piece) for piece in cuts.pieces)
+        cuts = split.Cuts(needs_spool=True) if download.remote_files(uncut) else split.cut(job, uncut, quota)
+        yield from (split.shard_of(uncut, piece) for piece in cuts.pieces)
         if cuts.needs_spool:
             put(job.folders.cache / "open", "")
-            yield from cutting.apportion(job, uncut, unpack(job, uncut, job.folders.cache / "piece"), quota, cuts)
+            yield from split.apportion(job, uncut, unpack(job, uncut, job.folders.cache / "piece"), quota, cuts)
         if quotas.limit:
             quotas.add(uncut, cuts.eligible)

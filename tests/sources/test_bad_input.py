@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.sources.kit import COMPRESSORS, SHAPES, job_for, jsonl, parquet, put, read_all, rows_of, zstd
 from tests.support import sample_texts
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.sources.problems import MAX_RECORD
 
 GOOD = [f"good row {number}" for number in range(40)]

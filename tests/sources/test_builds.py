@@ -9,10 +9,11 @@ import pytest
 
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.support import byte_ids, data_files, read_json, read_megatron, sample_texts, stage_counts, write_jsonl
-from tokenmill.engine import cache
-from tokenmill.engine.errors import PassingFault, TokenmillError
-from tokenmill.engine.sources import preview, reading, spool
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.sharding import spool
+from tokenmill.engine.sources import preview, reading
+from tokenmill.engine.sources.listing.source import list_source
+from tokenmill.engine.storage import cache
 
 TEXTS = sample_texts(120)
 

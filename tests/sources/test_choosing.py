@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.support import write_jsonl
+from tokenmill.engine.filters.record_steps import permuted
 from tokenmill.engine.sources import preview
-from tokenmill.engine.sources.choosing import permuted
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.sources.listing.source import list_source
 
 TEXTS = ["" if number % 10 == 3 else f"{number} " + "x" * (number % 17) for number in range(400)]
 FILLED = list(filter(None, TEXTS))

@@ -12,8 +12,8 @@ from tests.sources.test_listing import tree
 from tests.support import TOKENMILL, byte_ids, data_files, read_megatron, run_cli, sample_texts, write_jsonl
 from tokenmill.cli import build
 from tokenmill.cli.options import recipe_from
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.recipe.job import Folders, Job
 
 
 @pytest.fixture(autouse=True)

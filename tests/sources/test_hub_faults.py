@@ -19,14 +19,14 @@ from tests.sources.kit import job_for, jsonl, put, read_all, rows_of
 from tests.sources.servers import HubHandler, serving
 from tests.sources.test_hub import DATA_SETS, PLAIN, TEXTS, environment, set_environment
 from tests.support import run_cli
-from tokenmill.engine.disk import read_sealed
-from tokenmill.engine.errors import PassingFault, TokenmillError
-from tokenmill.engine.files import seal
-from tokenmill.engine.planning import space
-from tokenmill.engine.planning.plan import make_plan
-from tokenmill.engine.resolving import with_tokenizers
-from tokenmill.engine.sources.listing import list_source
-from tokenmill.engine.sources.places import Found
+from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.files import seal
+from tokenmill.engine.pipeline.planning import space
+from tokenmill.engine.pipeline.planning.plan import make_plan
+from tokenmill.engine.pipeline.resolving import with_tokenizers
+from tokenmill.engine.sources.backends import Found
+from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.tokenizers import resolve
 from tokenmill.runtime.workers import LocalWorkers
 
@@ -75,7 +75,7 @@ def _without_waits(work, job, token, log):
             print(seconds, file=file)
 
     os.environ["HF_TOKEN"] = token
-    with mock.patch("tokenmill.engine.sources.remote.sleep", wait), mock.patch.object(time, "sleep", wait):
+    with mock.patch("tokenmill.engine.sources.remote_file.sleep", wait), mock.patch.object(time, "sleep", wait):
         return work(job)
 
 

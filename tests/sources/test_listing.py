@@ -8,9 +8,9 @@ import pytest
 
 from tests.sources.kit import job_for, parquet, put, rows_of
 from tests.support import write_jsonl
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import check_sources, list_source, splits_of, without_own_output
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sources.listing.source import check_sources, list_source, splits_of, without_own_output
 from tokenmill.train import placed
 
 

@@ -10,9 +10,9 @@ from tests.sources.kit import job_for, jsonl, read_all, rows_of
 from tests.sources.test_hub import TEXTS, environment, hub_server, set_environment
 from tests.sources.test_listing import tree
 from tests.support import byte_ids, read_json, read_megatron, run_cli, write_jsonl
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.planning.plan import make_plan
-from tokenmill.engine.sources.listing import list_all
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.pipeline.planning.plan import make_plan
+from tokenmill.engine.sources.listing.source import list_all
 from tokenmill.runtime.workers import LocalWorkers
 
 NAMES = ["a.jsonl", "sub/b.jsonl", "z.txt"]

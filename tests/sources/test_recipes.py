@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources.kit import put
 from tokenmill import Recipe
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
 from tokenmill.engine.recipe.urls import expand, without_credentials
 

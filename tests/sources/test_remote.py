@@ -13,10 +13,10 @@ from tests.s3server import KEY, SECRET, s3_server
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.sources.servers import GoogleHandler, serving
 from tests.support import byte_ids, read_megatron, run_cli, sample_texts, stage_counts, wait_until
-from tokenmill.engine.errors import PassingFault, StartOver, TokenmillError
-from tokenmill.engine.sources.fetching import fetch
-from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.core.errors import PassingFault, StartOver, TokenmillError
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sources.download import fetch
+from tokenmill.engine.sources.listing.source import list_source
 
 TEXTS = sample_texts(100)
 DATA = jsonl(rows_of(TEXTS))

@@ -9,9 +9,9 @@ import pytest
 from tests.sources.kit import job_for, jsonl, put, read_all, rows_of
 from tests.support import byte_ids, read_json, read_megatron, write_jsonl
 from tokenmill.engine import sources
-from tokenmill.engine.errors import StartOver, TokenmillError
-from tokenmill.engine.sources.grouping import uncut_shards
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sources.listing.source import list_source
 
 
 def append(path, text):
@@ -33,7 +33,7 @@ def later(monkeypatch):
             self.ahead += 600
             os.utime(path, (0, self.time()))
 
-    monkeypatch.setattr("tokenmill.engine.sources.settling.time", clock := Clock())
+    monkeypatch.setattr("tokenmill.engine.sources.listing.settling.time", clock := Clock())
     return clock
 
 

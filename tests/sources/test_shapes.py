@@ -23,7 +23,7 @@ from tests.sources.kit import (
     rows_of,
 )
 from tests.support import sample_texts
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 TEXTS = AWKWARD + sample_texts(60)
 TEXT_SHAPES = [name for name in SHAPES if name.endswith((".jsonl", ".json", ".csv", ".tsv"))]

@@ -4,8 +4,8 @@ import pytest
 
 from tests.sources.kit import job_for
 from tests.sources.test_listing import tree
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.sources.listing import list_all
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.sources.listing.source import list_all
 
 
 def test_a_bare_split_folder_settles_its_files(tmp_path, read):

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.sources.kit import job_for, put
-from tokenmill.engine import files
-from tokenmill.engine.errors import StartOver
-from tokenmill.engine.sources.listing import list_source
+from tokenmill.engine.core import files
+from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.sources.opening import opened
 
 FUSE, DISK = os.makedev(0, 4001), os.makedev(8, 4002)

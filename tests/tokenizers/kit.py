@@ -9,8 +9,8 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from tests.support import sample_texts
-from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.tokenizers import open_encoder, resolve
 
 HUB = {

@@ -9,7 +9,7 @@ import tokenizers
 from tests.support import read_json, read_megatron, run_cli, sample_texts, write_jsonl
 from tests.tokenizers import planted
 from tests.tokenizers.kit import HUB, auto_tokenizer, encode, encoder_for, ids_of, job_for, styled_tokenizer
-from tokenmill.engine.errors import StartOver
+from tokenmill.engine.core.errors import StartOver
 from tokenmill.engine.tokenizers import open_encoder, resolve
 from tokenmill.engine.tokenizers.guards import audit
 

@@ -15,13 +15,13 @@ from huggingface_hub import hf_hub_download
 
 from tests.support import free_port, sample_texts
 from tests.tokenizers.kit import HUB, auto_tokenizer, encode, job_for, sentencepiece_model, styled_tokenizer
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.tokenizers import resolve
 from tokenmill.engine.tokenizers.loaded import reference_in
 
 WORKER = """
 import sys
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers import open_encoder, resolve
 recipe = Recipe(sources="unused", tokenizer=sys.argv[1], out=sys.argv[2])

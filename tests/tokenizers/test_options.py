@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from tests.support import sample_texts
 from tests.tokenizers.kit import HUB, encode, job_for, sentencepiece_model
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.tokenizers import resolve
 
 

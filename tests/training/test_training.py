@@ -9,7 +9,7 @@ from sentencepiece import SentencePieceProcessor
 
 from tests.support import read_json, read_megatron, run_cli, sample_texts, stage_counts, write_jsonl
 from tokenmill import Recipe, TokenmillError
-from tokenmill.engine.training.passages import LONGEST, cut
+from tokenmill.engine.encode.training.passages import LONGEST, cut
 from tokenmill.train import train_tokenizer
 
 
@@ -64,7 +64,7 @@ def test_the_seed_chooses_the_sample(train, tmp_path):
 
 
 def test_the_sample_shrinks_to_fit_in_memory_and_spans_the_input(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.training.sampling.MEMORY", 100_000)
+    monkeypatch.setattr("tokenmill.engine.encode.training.sampling.MEMORY", 100_000)
     marks = [chr(0x4E00 + number) for number in range(3000)]
     [model] = train(write_jsonl(tmp_path / "a.jsonl", marks), vocab_size=5000, coverage=1, shard_size="20KB")
     seen = [marks.index(piece) for piece in pieces(model) if piece in marks]

@@ -8,8 +8,8 @@ from importlib import import_module
 import click
 
 from tokenmill import __version__
-from tokenmill.engine.display import printable
-from tokenmill.engine.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.display import printable
+from tokenmill.engine.core.errors import PassingFault, TokenmillError
 
 COMMANDS = (
     "build",

@@ -1,6 +1,6 @@
 import click
 
-from tokenmill.engine.display import format_size, printable
+from tokenmill.engine.core.display import format_size, printable
 
 
 @click.command("clean")
@@ -12,9 +12,9 @@ def command(folder: str, work_dir: str | None) -> None:
     In a shared cache, what other output folders use is kept. For an output in a bucket, this frees the local working
     folder.
     """
-    from tokenmill.engine.homes import find_home
     from tokenmill.engine.output.clean import clean
-    from tokenmill.engine.remote.places import local_folder
+    from tokenmill.engine.recipe.work_dirs import local_folder
+    from tokenmill.engine.storage.manifest_dirs import find_home
 
     cleaned = clean(find_home(local_folder(folder, work_dir)))
     click.echo(f"Freed {format_size(cleaned.freed)}.")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from tokenmill.cli.options import recipe_command, recipe_from
-from tokenmill.engine.display import printable
+from tokenmill.engine.core.display import printable
 
 
 @recipe_command("download")
@@ -13,7 +13,7 @@ def command(**options: Any) -> None:
     A build with the same arguments then needs no network.
     """
     recipe = recipe_from(options)
-    from tokenmill.engine.sources.prefetching import prefetch
+    from tokenmill.engine.pipeline.prefetch import prefetch
 
     for line in prefetch(recipe):
         click.echo(printable(line))

@@ -9,7 +9,7 @@ import click
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import GROUPS, Recipe
 from tokenmill.engine.recipe.base import Options
 from tokenmill.engine.recipe.loading import check_not_a_recipe, flag, make_recipe, read_recipe_file
@@ -99,7 +99,7 @@ def given_values(options: dict[str, Any]) -> dict[str, Any]:
         )
     values = written | given
     if len(values["sources"]) > 1:
-        from tokenmill.engine.sources.shell import with_globs_restored
+        from tokenmill.engine.sources.listing.shell import with_globs_restored
 
         values = with_globs_restored(values)
     if not values.get("input_format"):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from tokenmill.cli.options import recipe_command, recipe_from
 from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
-from tokenmill.engine.display import format_size
+from tokenmill.engine.core.display import format_size
 
 if TYPE_CHECKING:
-    from tokenmill.engine.planning.plan import Plan
+    from tokenmill.engine.pipeline.planning.plan import Plan
 
 
 @recipe_command("plan")
@@ -18,7 +18,7 @@ def command(as_json: bool, **options: Any) -> None:
     Takes the arguments of build, and writes no output. Exits with 1 if it finds anything that would fail.
     """
     recipe = recipe_from(options)
-    from tokenmill.engine.planning.plan import make_plan
+    from tokenmill.engine.pipeline.planning.plan import make_plan
     from tokenmill.runtime.workers import usable_cores
 
     plan = make_plan(recipe, usable_cores())

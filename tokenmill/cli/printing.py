@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tokenmill.engine.display import printable
+from tokenmill.engine.core.display import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
 

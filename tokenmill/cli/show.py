@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
-from tokenmill.engine.display import printable
+from tokenmill.engine.core.display import printable
 
 if TYPE_CHECKING:
     from tokenmill.engine.inspect.output import Output
@@ -36,7 +36,7 @@ def command(folder: str, row: int | None, split: str, color: bool | None, as_jso
 
 
 def _show_summary(output: "Output", as_json: bool) -> None:
-    from tokenmill.engine.report.content import describe
+    from tokenmill.engine.inspect.report.content import describe
 
     manifest, content = output.manifest, describe(output.manifest, output.run)
     if as_json:

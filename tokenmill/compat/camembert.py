@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.compat.common import boolean, drop_in_recipe, run, source_of, tell, usable_workers
-from tokenmill.engine.homes import home_beside
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.sentences.languages import PUNKT_NAMES
+from tokenmill.engine.recipe.languages import PUNKT_NAMES
+from tokenmill.engine.storage.manifest_dirs import home_beside
 
 
 def parser() -> argparse.ArgumentParser:

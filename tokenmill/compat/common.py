@@ -9,14 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tokenmill.engine import disk
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import checksum_range, key_of
-from tokenmill.engine.homes import home_inside
+from tokenmill.engine.core import disk
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.recipe.running import bucket_url
-from tokenmill.engine.sources.picking import format_of
+from tokenmill.engine.sources.listing.file_selection import format_of
+from tokenmill.engine.storage.manifest_dirs import home_inside
 
 PathLike = str | os.PathLike[str]
 

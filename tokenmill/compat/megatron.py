@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.compat.common import PathLike, drop_in_recipe, run, usable_workers
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
 
 # With the Hub's copy of the vocabulary that Megatron-LM fetches if it is given none.

@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill.compat import nemo_steps
 from tokenmill.compat.nemo_steps import listed
 from tokenmill.compat.nemo_tokenizers import check_library
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 _SIDES = ("encoder", "decoder")
 _TOKENIZER_DEFAULTS = {

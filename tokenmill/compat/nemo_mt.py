@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tokenmill.compat.common import tell
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 _TRAINER_KEYS = ("trainer.devices", "trainer.gpus", "trainer.num_nodes")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from tokenmill.compat.common import PathLike, drop_in_recipe, run, tell, usable_workers
 from tokenmill.compat.nemo_tokenizers import FRAMING, TranslationTokenizer, side_from_object, side_of
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Folders
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.recipe.training import RESERVED_PIECES
 
@@ -82,7 +82,7 @@ def train_tokenizers(
 
 
 def _train(path: Path, sources: list[PathLike], **options: Any) -> str:
-    from tokenmill.engine.training.model import is_foreign
+    from tokenmill.engine.encode.training.model import is_foreign
     from tokenmill.train import placed, train_tokenizer
 
     # One English file may be the target of several languages.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenmill.compat.common import PathLike, saved_tokenizer, user_cache
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
 
 LIBRARIES = ("sentencepiece", "huggingface", "megatron", "byte-level")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.compat.common import PathLike, saved_tokenizer, source_of, usable_workers, user_cache
-from tokenmill.engine.errors import TokenmillError, import_extra
-from tokenmill.engine.files import key_of
-from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
+from tokenmill.engine.core.errors import TokenmillError, import_extra
+from tokenmill.engine.core.files import key_of
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
 
 _SUBSAMPLED = re.compile(r"(^|/)(c4|openwebtext|bookcorpus|slimpajama[\w-]*)$", re.IGNORECASE)
@@ -99,7 +99,7 @@ class NLPDataset:
 
 def _splits(recipe: Recipe, sample_size: int | None) -> dict[str, Any]:
     """The source's own test split, or else a tenth of its training split."""
-    from tokenmill.engine.sources.listing import splits_of
+    from tokenmill.engine.sources.listing.source import splits_of
 
     if "test" in splits_of(Job(recipe, Folders.of(recipe)), 0):
         sizes = {"sample_size": sample_size, "held_out_sample_size": max(sample_size // 10, 1)} if sample_size else {}
@@ -119,7 +119,7 @@ def _seed_worker(worker: int) -> None:
 
 def _pad_id(dataset: Any) -> int:
     """That of the build which the rows come from. Others get 0, which the attention mask hides as well."""
-    from tokenmill.engine.output.manifest import read_manifest
+    from tokenmill.engine.storage.manifest import read_manifest
 
     for file in getattr(dataset, "cache_files", [])[:1]:
         with suppress(TokenmillError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.compat.common import boolean, drop_in_recipe, run, source_of
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, offsets_of, ranges
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import stamp
+from tokenmill.engine.core.arrays import Array, offsets_of, ranges
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import stamp
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
-from tokenmill.engine.homes import find_home
-from tokenmill.engine.output.manifest import read_manifest
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.storage.manifest import read_manifest
+from tokenmill.engine.storage.manifest_dirs import find_home
 
 Example = dict[str, Array]
 # Each holds a few file descriptors, of which a process commonly has 1,024.

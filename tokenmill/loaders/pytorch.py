@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tokenmill.engine.errors import TokenmillError, import_extra
+from tokenmill.engine.core.errors import TokenmillError, import_extra
 from tokenmill.loaders.examples import Example, TokenDataset, check_ranks, stack
 
 

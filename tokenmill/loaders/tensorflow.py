@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.errors import import_extra
+from tokenmill.engine.core.errors import import_extra
 from tokenmill.loaders.examples import Example, TokenDataset, check_ranks, stack
 
 _FEATURES = ("input_ids", "input_mask", "segment_ids")

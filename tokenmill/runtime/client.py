@@ -19,7 +19,7 @@ from prefect.context import SyncClientContext
 from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill import __version__
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.runtime import runs
 from tokenmill.runtime.internals import INTERNAL_LOGGER, flush_senders
 from tokenmill.runtime.keeper import Keeper

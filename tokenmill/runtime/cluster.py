@@ -13,9 +13,9 @@ from typing import Any
 
 import cloudpickle
 
-from tokenmill.engine.disk import nearest_existing
-from tokenmill.engine.errors import PassingFault, TokenmillError, import_extra
-from tokenmill.engine.job import Job
+from tokenmill.engine.core.disk import nearest_existing
+from tokenmill.engine.core.errors import PassingFault, TokenmillError, import_extra
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import scheme_of
 from tokenmill.runtime import node
 from tokenmill.runtime.workers import Lane, Result, result_of

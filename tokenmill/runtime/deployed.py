@@ -12,9 +12,9 @@ import msgspec
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.lease import Owner
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime import runs
 from tokenmill.runtime.client import name_of_server
 from tokenmill.runtime.internals import flush_senders

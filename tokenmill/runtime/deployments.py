@@ -16,8 +16,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from pydantic import ValidationError
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import key_of
 from tokenmill.runtime.forms import FORMS, Form, Schema
 from tokenmill.runtime.runs import post
 

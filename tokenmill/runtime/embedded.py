@@ -16,7 +16,7 @@ from prefect.settings import get_current_settings
 from sqlalchemy import Engine
 from sqlalchemy.event import listen
 
-from tokenmill.engine.lock import hold
+from tokenmill.engine.storage.lock import hold
 from tokenmill.runtime import database
 from tokenmill.runtime.internals import EVENTS_PER_WRITE, Recording, migrate
 from tokenmill.runtime.runs import host_folder

@@ -20,8 +20,8 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.context import refresh_global_settings_context
 from prefect.settings import get_current_settings
 
-from tokenmill.engine.files import write_atomically
-from tokenmill.engine.lease import Owner
+from tokenmill.engine.core.files import write_atomically
+from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime.keeper import Keeper
 
 Filter = dict[str, Any]

@@ -15,7 +15,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Generic, TypeVar
 
-from tokenmill.engine.collector import collector_paused
+from tokenmill.engine.core.garbage import collector_paused
 from tokenmill.runtime.keeper import Keeper, Role
 
 Value = TypeVar("Value")

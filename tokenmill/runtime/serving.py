@@ -14,8 +14,8 @@ import msgspec
 from prefect.runner import Runner
 from prefect.settings import get_current_settings, temporary_settings
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.lease import Owner
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime import runs
 from tokenmill.runtime.client import Connection, connect, name_of_server
 from tokenmill.runtime.deployed import SERVED_BY

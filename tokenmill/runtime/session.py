@@ -10,14 +10,14 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from tokenmill.engine import cache
-from tokenmill.engine.job import Folders, Job
 from tokenmill.engine.output.folder import OutputFolder, open_output
-from tokenmill.engine.output.previous import Previous
+from tokenmill.engine.pipeline.warmup import warm_up
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.urls import build_secrets
-from tokenmill.engine.sources.listing import check_sources, without_own_output
-from tokenmill.engine.warmup import warm_up
+from tokenmill.engine.sources.listing.source import check_sources, without_own_output
+from tokenmill.engine.storage import cache
+from tokenmill.engine.storage.previous import Previous
 from tokenmill.runtime.terminal import Reporter
 from tokenmill.runtime.workers import LocalWorkers, Workers
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tokenmill.engine.display import format_size
-from tokenmill.engine.job import Folders
-from tokenmill.engine.ledger import describe_drops
-from tokenmill.engine.output.manifest import Manifest
-from tokenmill.engine.output.previous import REPORT
+from tokenmill.engine.core.display import format_size
+from tokenmill.engine.core.ledger import describe_drops
+from tokenmill.engine.inspect.report.findings import findings, padding_rate
 from tokenmill.engine.output.support import REJECTS
-from tokenmill.engine.report.findings import findings, padding_rate
+from tokenmill.engine.recipe.job import Folders
+from tokenmill.engine.storage.manifest import Manifest
+from tokenmill.engine.storage.previous import REPORT
 
 _MOST_LISTED = 12
 

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from tokenmill.engine.display import format_size, printable
+from tokenmill.engine.core.display import format_size, printable
 
 
 class Reporter:

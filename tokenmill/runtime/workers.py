@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import cloudpickle
 
-from tokenmill.engine.errors import PassingFault
+from tokenmill.engine.core.errors import PassingFault
 from tokenmill.runtime.children import start_python
 
 Result = TypeVar("Result")

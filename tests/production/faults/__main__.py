@@ -29,7 +29,7 @@ from tests.production.faults import kinds
 from tests.production.faults.forked import Plan, run_build
 from tests.support import sample_texts, write_jsonl
 from tokenmill import Recipe
-from tokenmill.engine.job import CACHE_FOLDER
+from tokenmill.engine.recipe.job import CACHE_FOLDER
 from tokenmill.runtime.keeper import NO_TELEMETRY
 
 RECIPES = {
@@ -139,7 +139,7 @@ def import_everything():
     """So that no forked process has to."""
     import numpy as np
 
-    from tokenmill.engine.arrays import gather
+    from tokenmill.engine.core.arrays import gather
 
     for module in pkgutil.walk_packages(tokenmill.engine.__path__, "tokenmill.engine."):
         importlib.import_module(module.name)
@@ -205,8 +205,8 @@ def main():
             make_inputs()
             import_everything()
             os.environ["PREFECT_API_URL"] = url  # Only now, so that a build can do without it.
-            sys.modules["tokenmill.engine.order.windows"].WINDOW_WEIGHT = 30_000
-            sys.modules["tokenmill.tasks.step"].RETRY_DELAYS[:] = [0.01] * 4
+            sys.modules["tokenmill.engine.packing.windows"].WINDOW_WEIGHT = 30_000
+            sys.modules["tokenmill.tasks.runner"].RETRY_DELAYS[:] = [0.01] * 4
             numbers = range(options.first, options.first + options.count)
             sys.exit(bool(run_trials(numbers, options.seed, options.format or list(RECIPES), Path(apart))))
 

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 from tokenmill import TokenmillError, build
-from tokenmill.engine.errors import PassingFault
+from tokenmill.engine.core.errors import PassingFault
 from tokenmill.runtime import worker, workers
 
 _SPARE_WORKERS = 6

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from tokenmill.engine.formats.base import Format
-from tokenmill.engine.job import Job
+from tokenmill.engine.recipe.job import Job
 
 
 def module_of(name: str) -> ModuleType:

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.files import key_of
+from tokenmill.engine.core.arrays import Ragged
+from tokenmill.engine.core.files import key_of
 from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
 from tokenmill.engine.formats.columns import Table, decode
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
-from tokenmill.engine.order.runs import SPLITS, Stream
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.storage.slices import SPLITS, Stream
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.formats.base import BULK, Format, Part
 from tokenmill.engine.formats.reading import StoredRows, TokenStream
 from tokenmill.engine.packing.rows import Rows

@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine.arrays import Array
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.runs import Stream
+from tokenmill.engine.core.arrays import Array
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.packing import packing_of
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.slices import Stream
 
 BULK = "bulk"
 """The section that holds most of the bytes. Where its place is known, it is written straight there."""

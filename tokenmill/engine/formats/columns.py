@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.arrays import Array, Ragged, offsets_of, ranges
+from tokenmill.engine.core.arrays import Array, Ragged, offsets_of, ranges
 from tokenmill.engine.formats.base import Format
 from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, damaged
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
 from tokenmill.engine.packing.rows import Kind, Rows
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 _NARROW = ("attention_mask", "special_tokens_mask", "token_type_ids")
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, kernel
+from tokenmill.engine.core.arrays import Array, kernel
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8

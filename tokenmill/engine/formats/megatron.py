@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave
 from tokenmill.engine.formats.reading import Reader, StoredRows, TokenStream
-from tokenmill.engine.job import Job
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.recipe.job import Job
 
 # Megatron's own threshold. Its readers know no uint32.
 _NARROW_VOCABULARY = 65_500

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, group_sums, offsets_of
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import pickles
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.runs import Stream
 from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.slices import Stream
 from tokenmill.engine.tokenizers.card import Card
 
 _KEYS = ("src", "tgt")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.core.arrays import Array
 
 
 def _text(value: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, gather, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of
 
 
 def rows_of(ragged: Ragged, start: int, stop: int) -> Ragged:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Array, Ragged
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import module_of
 from tokenmill.engine.formats.ragged import interleave, rows_of
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.formats.trace import Trace
 
 IGNORED = -100
 """The label that PyTorch's losses pass over."""

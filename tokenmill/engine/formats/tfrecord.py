@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, gather, kernel, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, gather, kernel, offsets_of
 from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
 from tokenmill.engine.formats.crc32c import masked_checksums
 from tokenmill.engine.formats.ragged import interleave, of_table

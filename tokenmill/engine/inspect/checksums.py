@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from tokenmill.engine.files import checksum_range
+from tokenmill.engine.core.files import checksum_range
 
 _BYTES_PER_CALL = 1 << 25
 

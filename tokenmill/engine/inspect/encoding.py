@@ -9,20 +9,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.engine.arrays import Array, offsets_of
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Array, offsets_of
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.encode.sentences.punkt import with_punkt
+from tokenmill.engine.encode.units import Units, combine_hashes, prepared, unit_kind
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.output import Output, Part
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
-from tokenmill.engine.job import Folders, Job
+from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
-from tokenmill.engine.sentences.punkt import with_punkt
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.listing import is_remote, list_source
+from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
 from tokenmill.engine.tokenizers import Tokenizer, open_encoder
 from tokenmill.engine.tokenizers.contract import REFERENCE
-from tokenmill.engine.units import Units, combine_hashes, prepared, unit_kind
 
 # Finding a line means reading up to it. Past this much, only one file of each further source is opened.
 _MOST_INPUT_BYTES = 2 << 30

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.arrays import Array
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Array
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
-from tokenmill.engine.homes import find_home
-from tokenmill.engine.output.manifest import MANIFEST, Manifest, own_checksum, read_manifest
-from tokenmill.engine.output.previous import RUN
-from tokenmill.engine.output.trace import Trace
+from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.storage.manifest import MANIFEST, Manifest, own_checksum, read_manifest
+from tokenmill.engine.storage.manifest_dirs import find_home
+from tokenmill.engine.storage.previous import RUN
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
-from tokenmill.engine.documents import ORIGIN
+from tokenmill.engine.core.arrays import Array
+from tokenmill.engine.core.documents import ORIGIN
 from tokenmill.engine.inspect.output import Output
-from tokenmill.engine.order.runs import SPLITS
-from tokenmill.engine.order.woven import by_holder
+from tokenmill.engine.storage.indirect import by_holder
+from tokenmill.engine.storage.slices import SPLITS
 
 _AT_A_TIME = 1 << 21
 _SIEVE_BITS = 27

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine.arrays import Array, offsets_of
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Array, offsets_of
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.output import Output, Part
 from tokenmill.engine.tokenizers.card import Card

@@ -11,14 +11,14 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.ledger import imbalances
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.checksums import damaged_files
 from tokenmill.engine.inspect.encoding import compare_sample
 from tokenmill.engine.inspect.output import Output, Part, local_folder
 from tokenmill.engine.inspect.overlap import find_overlaps
-from tokenmill.engine.ledger import imbalances
-from tokenmill.engine.output.manifest import MANIFEST
+from tokenmill.engine.storage.manifest import MANIFEST
 from tokenmill.engine.tokenizers.card import Card
 
 _MOST_THREADS = 8

@@ -3,7 +3,7 @@
 import os
 
 from tokenmill.engine.output.commit import Journal
-from tokenmill.engine.output.previous import Previous
+from tokenmill.engine.storage.previous import Previous
 
 _MAX_NAMES = 3
 

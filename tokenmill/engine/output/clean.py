@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.engine import cache
-from tokenmill.engine.disk import size_on_disk
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import CACHE_FOLDER, PRIVATE_FOLDER, Folders
+from tokenmill.engine.core.disk import size_on_disk
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.output import staging
 from tokenmill.engine.output.folder import open_output
-from tokenmill.engine.output.manifest import read_manifest
+from tokenmill.engine.recipe.job import CACHE_FOLDER, PRIVATE_FOLDER, Folders
+from tokenmill.engine.storage import cache
+from tokenmill.engine.storage.manifest import read_manifest
 
 
 @dataclass

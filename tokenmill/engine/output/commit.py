@@ -13,14 +13,14 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from tokenmill.engine.errors import StartOver, TokenmillError
-from tokenmill.engine.files import seal, sync, unseal
-from tokenmill.engine.job import PRIVATE_FOLDER, Folders
-from tokenmill.engine.lock import Lock
+from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.files import seal, sync, unseal
 from tokenmill.engine.output import staging
-from tokenmill.engine.output.destination import Destination, StagedFile
-from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import RECORD, Built, Previous
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.storage.destination import Destination, StagedFile
+from tokenmill.engine.storage.lock import Lock
+from tokenmill.engine.storage.manifest import MANIFEST
+from tokenmill.engine.storage.previous import RECORD, Built, Previous
 
 Result = TypeVar("Result")
 _JOURNAL = f"{PRIVATE_FOLDER}/journal"

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from tokenmill.engine.files import write_atomically
-from tokenmill.engine.job import PRIVATE_FOLDER, Folders
-from tokenmill.engine.lock import Lock, hold_folder
+from tokenmill.engine.core.files import write_atomically
 from tokenmill.engine.output import commit, staging
-from tokenmill.engine.output.destination import Destination, LocalFolder
-from tokenmill.engine.output.manifest import MANIFEST
-from tokenmill.engine.output.previous import RECORD, RUN, Previous
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.storage.destination import Destination, LocalFolder
+from tokenmill.engine.storage.lock import Lock, hold_folder
+from tokenmill.engine.storage.manifest import MANIFEST
+from tokenmill.engine.storage.previous import RECORD, RUN, Previous
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ def open_output(folders: Folders, *, wait: bool = False, secrets: Mapping[str, s
         folders = staging.current(folders)
         destination: Destination = LocalFolder(folders)
         if folders.remote_out:
-            from tokenmill.engine.remote.bucket import Bucket, BucketClaims
-            from tokenmill.engine.remote.output import BucketFolder
+            from tokenmill.engine.output.bucket_folder import BucketFolder
+            from tokenmill.engine.storage.bucket import Bucket, BucketClaims
 
             bucket = Bucket(folders.remote_out, secrets)
             lock.add_lease(BucketClaims(bucket, f"{PRIVATE_FOLDER}/claims"), bucket.url, wait=wait)

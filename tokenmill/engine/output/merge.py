@@ -8,15 +8,15 @@ from contextlib import ExitStack, suppress
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import checksum, new_checksum, read_range
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import checksum, new_checksum, read_range
+from tokenmill.engine.core.ledger import Counts, Ledger
+from tokenmill.engine.core.step import Outcome
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import FileSet
-from tokenmill.engine.job import Job
-from tokenmill.engine.ledger import Counts, Ledger
-from tokenmill.engine.outcome import Outcome
 from tokenmill.engine.output.staging import FileRecord, full_layout, open_in_place, staged_path, write_at
 from tokenmill.engine.output.write import Block, Written, WrittenPart
+from tokenmill.engine.recipe.job import Job
 
 _BYTES_PER_TASK = 1 << 27
 _FILES_PER_TASK = 64

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.disk import nearest_existing, read_sealed
-from tokenmill.engine.files import checksum, key_of, seal, write_atomically
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.core.disk import nearest_existing, read_sealed
+from tokenmill.engine.core.files import checksum, key_of, seal, write_atomically
+from tokenmill.engine.formats import format_of, trace
 from tokenmill.engine.formats.base import FileSet, Layout
-from tokenmill.engine.job import PRIVATE_FOLDER, Folders, Job
-from tokenmill.engine.lock import TAKEN_OVER
-from tokenmill.engine.output import trace
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
+from tokenmill.engine.storage.lock import TAKEN_OVER
 
 
 class FileRecord(Struct):

@@ -5,14 +5,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tokenmill.engine import store
-from tokenmill.engine.errors import StartOver
-from tokenmill.engine.files import atomic_file, checksum, checksum_range, key_of
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.runs import Run
-from tokenmill.engine.outcome import Outcome
+from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.files import atomic_file, checksum, checksum_range, key_of
+from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.encode.shard import rejects_in
 from tokenmill.engine.output.staging import FileRecord, stage_bytes, staged_path
-from tokenmill.engine.tokenize import rejects_in
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage import store
+from tokenmill.engine.storage.slices import Run
 
 REJECTS = "rejects.jsonl"
 

@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.engine.arrays import Array, offsets_of
-from tokenmill.engine.files import let_go, new_checksum
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.core.arrays import Array, offsets_of
+from tokenmill.engine.core.files import let_go, new_checksum
+from tokenmill.engine.core.ledger import Counts, Ledger
+from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.formats import format_of, trace
 from tokenmill.engine.formats.base import BULK, FileSet, Section
-from tokenmill.engine.job import Job
-from tokenmill.engine.ledger import Counts, Ledger
-from tokenmill.engine.order.windows import Window
-from tokenmill.engine.outcome import Outcome
-from tokenmill.engine.output import trace
-from tokenmill.engine.output.cuts import Cut
+from tokenmill.engine.output.assign_files import Cut
 from tokenmill.engine.output.staging import full_layout, open_in_place, staged_path, write_at
 from tokenmill.engine.packing import plan_rows
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.packing.windows import Window
+from tokenmill.engine.recipe.job import Job
 
 
 class Block(Struct):

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import Protocol, cast
 
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow, Window
 from tokenmill.engine.packing import batches
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.packing.windows import OpenWindow, Window
+from tokenmill.engine.recipe.job import Job
 
 
 class Packing(Protocol):

@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, kernel, offsets_of, ranges
-from tokenmill.engine.documents import seeded_draws
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Job
-from tokenmill.engine.ledger import Ledger
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, kernel, offsets_of, ranges
+from tokenmill.engine.core.documents import seeded_draws
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.packing.rows import Kind, Rows, added_spans, make_spans, side_by_side
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 _MULTIPLE = 8
 _ORDER_DRAW = 0xBA7C4

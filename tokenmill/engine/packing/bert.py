@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, kernel
-from tokenmill.engine.documents import Documents, as_fractions, seeded_draws
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, kernel
+from tokenmill.engine.core.documents import Documents, as_fractions, seeded_draws
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.packing.rows import Kind, Rows, added_spans, fill_rows, make_spans, side_by_side
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 _SHORTEST_TARGET = 21
 _SHORTEST_SECOND_SEGMENT = 11

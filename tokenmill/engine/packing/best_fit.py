@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, kernel, offsets_of
-from tokenmill.engine.documents import scramble
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, Ragged, kernel, offsets_of
+from tokenmill.engine.core.documents import scramble
 from tokenmill.engine.packing import chunk, conversations
 from tokenmill.engine.packing.rows import Rows, fill_rows
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 
 def plan(job: Job, window: OpenWindow) -> Rows:

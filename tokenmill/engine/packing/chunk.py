@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, ranges
-from tokenmill.engine.documents import Documents
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, Ragged, ranges
+from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.packing.rows import Rows, fill_rows, make_spans
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 
 def plan(job: Job, window: OpenWindow) -> Rows:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.packing.rows import Rows, fill_rows, make_spans
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 
 def plan(job: Job, window: OpenWindow) -> Rows:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, gather
-from tokenmill.engine.job import Job
-from tokenmill.engine.ledger import Ledger
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, Ragged, gather
+from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.packing.rows import Kind, added_spans, make_spans, side_by_side
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 
 def admit(job: Job, window: OpenWindow) -> tuple[Array, Array, Ledger]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, offsets_of
-from tokenmill.engine.job import Job
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.packing import conversations
 from tokenmill.engine.packing.rows import SPAN, Kind, Rows, added_spans, fill_rows, make_spans, side_by_side
+from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.recipe.job import Job
 
 # A window may hold millions of short sentences, too many for whole arrays of intermediate results.
 _SPANS_AT_A_TIME = 1 << 15

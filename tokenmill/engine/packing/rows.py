@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.engine.arrays import Array, Ragged, gather, literal, offsets_of
-from tokenmill.engine.ledger import Ledger
-from tokenmill.engine.order.windows import OpenWindow
+from tokenmill.engine.core.arrays import Array, Ragged, gather, literal, offsets_of
+from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.packing.windows import OpenWindow
 
 
 class Kind(IntEnum):

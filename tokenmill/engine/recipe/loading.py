@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.recipe.inputs import with_underscores
 

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenmill.engine.recipe import output_rules
 from tokenmill.engine.recipe.base import Location, Options
-from tokenmill.engine.sentences.languages import language_code
+from tokenmill.engine.recipe.languages import language_code
 
 if TYPE_CHECKING:
     from tokenmill.engine.recipe import Recipe

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from tokenmill.engine.files import checksum_range
+from tokenmill.engine.core.files import checksum_range
 from tokenmill.engine.sources.model import File
 
 _TAIL_SIZE = 1 << 14

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.sources.settings import Settings
 
 _NAMES_IN_A_NOTE = 5

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from tokenmill.engine.errors import StartOver, TokenmillError
-from tokenmill.engine.files import still_has_stamp
-from tokenmill.engine.job import Job
+from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.files import still_has_stamp
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.growing import FirstBytes, has_only_grown
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import Unreadable
 from tokenmill.engine.sources.readers import TABLES, text, text_reader
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, foreign_content, peek, text_of
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import BLOCK_SIZE, foreign_content, peek, text_of
 
 
 def check_unchanged(files: Iterable[File]) -> None:
@@ -27,7 +27,7 @@ def check_unchanged(files: Iterable[File]) -> None:
 def opened(job: Job, file: File) -> Iterator[BinaryIO]:
     """The file's bytes as they were listed. If it has changed, that explains any failure."""
     if file.place != "local":
-        from tokenmill.engine.sources.remote import RemoteFile
+        from tokenmill.engine.sources.remote_file import RemoteFile
 
         with RemoteFile(job, file) as remote:
             yield cast(BinaryIO, remote)

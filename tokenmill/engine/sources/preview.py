@@ -8,13 +8,12 @@ from typing import BinaryIO
 import numpy as np
 from msgspec import structs
 
-from tokenmill.engine.disk import read_sealed
-from tokenmill.engine.files import stamp
-from tokenmill.engine.job import Job
-from tokenmill.engine.sources import memo
-from tokenmill.engine.sources.choosing import chosen
-from tokenmill.engine.sources.cutting import cuts_key, line_after, pieces_in_place, shard_of
-from tokenmill.engine.sources.grouping import uncut_shards
+from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.files import stamp
+from tokenmill.engine.filters.record_steps import chosen
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sharding.split import cuts_key, line_after, pieces_in_place, shard_of
 from tokenmill.engine.sources.model import File, InputFile, Listing, Piece, Records, Shard
 from tokenmill.engine.sources.opening import blocks_of, opened, position, refusal
 from tokenmill.engine.sources.problems import Unreadable
@@ -27,6 +26,7 @@ from tokenmill.engine.sources.reading import (
     parse_table,
     parse_text,
 )
+from tokenmill.engine.storage import notes
 
 _CHUNK_SIZE = 1 << 14
 _MOST_FILES, _MOST_SMALL_FILES, _MOST_WINDOWS = 8, 2_000, 8
@@ -68,7 +68,7 @@ def _single(job: Job, number: int, listing: Listing, at: int) -> Shard:
 def nearest_copy(job: Job, file: File) -> File:
     if file.place == "local":
         return file
-    from tokenmill.engine.sources.fetching import copy_of
+    from tokenmill.engine.sources.download import copy_of
 
     if not (path := copy_of(job, file)):
         return file
@@ -170,7 +170,7 @@ def _shards_that_hold(job: Job, uncut: Shard, lines: np.ndarray) -> Iterator[tup
 def known_keys(job: Job, number: int, listing: Listing) -> Iterator[tuple[int, str | None]]:
     """For each shard: the listed bytes that it accounts for, and its content key if an earlier build noted it."""
     for uncut in uncut_shards(job, number, listing):
-        pieces = read_sealed(memo.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
+        pieces = read_sealed(notes.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
         if pieces is None or any(job.recipe.option(job.recipe.sources[number], n) for n in ("limit", "sample_size")):
             yield uncut.progress, None
         else:

@@ -10,20 +10,19 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec import structs
 
-from tokenmill.engine import cache
-from tokenmill.engine.disk import read_sealed
-from tokenmill.engine.errors import StartOver
-from tokenmill.engine.files import checksum_range, key_of, read_range
-from tokenmill.engine.job import Job
-from tokenmill.engine.sources import memo
-from tokenmill.engine.sources.choosing import chosen
+from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.files import checksum_range, key_of, read_range
+from tokenmill.engine.filters.record_steps import chosen
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.model import File, Records, Shard
 from tokenmill.engine.sources.opening import blocks_of, check_unchanged, counted_in, opened, position, refusal
 from tokenmill.engine.sources.problems import BadRecord, Unreadable
 from tokenmill.engine.sources.readers import HEADED, TABLES, Batch, pairs, table_reader, text_reader
 from tokenmill.engine.sources.readers.fields import find, json_members
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, chunks_of, count_lines, whole_lines
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import BLOCK_SIZE, chunks_of, count_lines, whole_lines
+from tokenmill.engine.storage import cache, notes
 
 _known_lines: dict[tuple[str, str], dict[int, int]] = {}
 """By a file's path and stamp: the lines before some offsets. Many shards of one file may fail in one worker."""
@@ -34,7 +33,7 @@ def content_key(job: Job, shard: Shard) -> str:
     if key := known_content_key(job, shard):
         return key
     key = _with_settings(shard, [_hash(job, shard, file) for sides in shard.files for file in sides])
-    memo.remember(memo.path_of(job, shard.identity), key)
+    notes.remember(notes.path_of(job, shard.identity), key)
     return key
 
 
@@ -44,7 +43,7 @@ def known_content_key(job: Job, shard: Shard) -> str | None:
         return key_of("past the limit", shard.piece.past_limit)
     if shard.piece.content:
         return _with_settings(shard, shard.piece.content)
-    return read_sealed(memo.path_of(job, shard.identity), str)
+    return read_sealed(notes.path_of(job, shard.identity), str)
 
 
 def _with_settings(shard: Shard, content: object) -> str:

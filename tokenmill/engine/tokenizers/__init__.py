@@ -4,7 +4,7 @@ loading/ turns a name into a folder, references/ holds the libraries that define
 faster ways to the same ids, and guards/ what keeps those honest.
 """
 
-from tokenmill.engine.job import Job
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.tokenizers.contract import Encoded, Encoder, Tokenizer
 
 __all__ = ["Encoded", "Encoder", "Tokenizer", "open_encoder", "resolve", "warm"]

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 
 CARD = "tokenmill.json"
 CARD_VERSION = 1

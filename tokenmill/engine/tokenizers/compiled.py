@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tokenmill.engine.arrays import Array, Function, Ragged
+from tokenmill.engine.core.arrays import Array, Function, Ragged
 from tokenmill.engine.tokenizers.parts import lengths_of
 
 BLOCK = 64

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 
 REFERENCE = "reference"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, release_spare_memory
-from tokenmill.engine.errors import StartOver
+from tokenmill.engine.core.arrays import Array, release_spare_memory
+from tokenmill.engine.core.errors import StartOver
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch

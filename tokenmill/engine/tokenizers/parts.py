@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, gather, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of
 from tokenmill.engine.tokenizers.references import Reference
 
 _PART = 1 << 18

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of
-from tokenmill.engine.job import Job
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import key_of
 from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE, Tokenizer
 from tokenmill.engine.tokenizers.guards.verdicts import admit

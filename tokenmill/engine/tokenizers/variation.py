@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tokenmill.engine.arrays import Array, Ragged, gather, offsets_of, ranges
+from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of, ranges
 from tokenmill.engine.tokenizers.engines.memo.native import Vocabulary
 from tokenmill.engine.tokenizers.parts import lengths_of, replaced
 from tokenmill.engine.tokenizers.seams import SPACE_MARK

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.sources.model import Reject
 from tokenmill.engine.sources.problems import excerpt
 from tokenmill.engine.sources.settings import Settings

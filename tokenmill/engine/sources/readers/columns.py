@@ -12,8 +12,8 @@ import pyarrow as pa
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, not_decodable
 from tokenmill.engine.sources.readers import Batch
 from tokenmill.engine.sources.readers.fields import Keys, find
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import BLOCK_SIZE
 
 MOST_ROWS = 1 << 14
 _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}

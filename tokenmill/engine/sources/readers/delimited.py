@@ -12,8 +12,8 @@ from typing import Any
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, missing_field, not_decodable
 from tokenmill.engine.sources.readers import Batch
 from tokenmill.engine.sources.readers.fields import choices
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, OVERLONG, count_lines, peek, whole_lines, whole_records
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import BLOCK_SIZE, OVERLONG, count_lines, peek, whole_lines, whole_records
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, kernel
+from tokenmill.engine.core.arrays import Array, kernel
 from tokenmill.engine.sources.problems import Unreadable
 from tokenmill.engine.sources.readers.jsonl import parse
+from tokenmill.engine.sources.readers.streams import peek, whole_lines
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import peek, whole_lines
 
 __all__ = ["blocks", "is_lines", "parse"]
 

@@ -11,8 +11,8 @@ from tokenmill.engine.sources.problems import TOO_DEEP, TOO_LARGE, BadRecord, no
 from tokenmill.engine.sources.readers import Batch
 from tokenmill.engine.sources.readers.fields import find, json_members
 from tokenmill.engine.sources.readers.shapes import decoder_for
+from tokenmill.engine.sources.readers.streams import OVERLONG, line_ends, split_lines, whole_lines
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import OVERLONG, line_ends, split_lines, whole_lines
 
 _FAILURES = (ValueError, RecursionError)
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object", str: "a string"}

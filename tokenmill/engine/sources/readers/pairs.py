@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.sources.readers import Batch, text
+from tokenmill.engine.sources.readers.streams import count_lines, line_ends
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import count_lines, line_ends
 
 Sides = tuple[bytes, ...]
 

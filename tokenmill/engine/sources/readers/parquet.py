@@ -11,8 +11,8 @@ from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable
 from tokenmill.engine.sources.readers import parquet_huge
 from tokenmill.engine.sources.readers.columns import MOST_ROWS, as_unreadable, decoded_size, needed, small_tables
 from tokenmill.engine.sources.readers.parquet_pages import CachedFile, ColumnBound, chunk_start
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import BLOCK_SIZE
 
 _ROW_OVERHEAD = 16
 _MAX_ROWS_OF_LISTS = 16

@@ -16,10 +16,10 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.arrays import Array, kernel
+from tokenmill.engine.core.arrays import Array, kernel
 from tokenmill.engine.sources.problems import MAX_RECORD
 from tokenmill.engine.sources.readers.parquet_pages import CachedFile, Page, pages_of, read_varint
-from tokenmill.engine.sources.streams import BLOCK_SIZE, chunks_of
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, chunks_of
 
 MAX_PAGE = 128 << 20
 _BINARY_TYPES = {

@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.arrays import Array, kernel
+from tokenmill.engine.core.arrays import Array, kernel
 
 MAX_BATCH_BYTES = 32 << 20
 

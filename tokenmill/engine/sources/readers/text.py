@@ -9,8 +9,15 @@ import numpy as np
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable, not_decodable
 from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.readers.streams import (
+    OVERLONG,
+    foreign_content,
+    peek,
+    split_lines,
+    whole_lines,
+    whole_records,
+)
 from tokenmill.engine.sources.settings import Settings
-from tokenmill.engine.sources.streams import OVERLONG, foreign_content, peek, split_lines, whole_lines, whole_records
 
 _BLANK_LINE = re.compile(rb"\n[ \t\r\f\v]*+(?=\n)")
 _BLOCK = re.compile(rb"(?:[ \t\r\f\v]*+\n)*+((?:[ \t\r\f\v]*+[^\n]++\n)*+)")

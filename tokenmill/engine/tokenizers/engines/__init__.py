@@ -9,8 +9,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Protocol
 
-from tokenmill.engine.arrays import Ragged
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.arrays import Ragged
+from tokenmill.engine.core.errors import TokenmillError
 
 _BUILT_IN = ("gigatoken", "memo")
 

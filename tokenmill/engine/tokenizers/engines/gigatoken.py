@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged, release_spare_memory
+from tokenmill.engine.core.arrays import Ragged, release_spare_memory
 from tokenmill.engine.tokenizers.references import Reference
 
 VERSION = version("gigatoken")

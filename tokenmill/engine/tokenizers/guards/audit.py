@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import xxhash
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.parts import encode_on_reference
 from tokenmill.engine.tokenizers.references import Reference
 

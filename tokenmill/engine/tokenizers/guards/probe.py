@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, group_sums
+from tokenmill.engine.core.arrays import Array, Ragged, group_sums
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.engines import Engine
 from tokenmill.engine.tokenizers.guards.scan import PAGE, Scanner

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.contract import Encoded
 from tokenmill.engine.tokenizers.engines import Engine
 from tokenmill.engine.tokenizers.guards.probe import failing_characters

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, offsets_of
+from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.tokenizers.compiled import (
     BLOCK,
     CODE_POINTS,

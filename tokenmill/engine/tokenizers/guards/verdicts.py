@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import key_of
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import key_of
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names

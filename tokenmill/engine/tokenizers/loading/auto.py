@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.errors import Blocked, PassingFault, TokenmillError
+from tokenmill.engine.core.errors import Blocked, PassingFault, TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
 
 _SAMPLE = "In 2024, 1234567 naïve cafés  didn't\tpay $3.50...\n\n  - ǅ ﬁ 中文 Привет 😀 x\r\n"
@@ -23,13 +23,13 @@ _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "
 
 
 def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False) -> None:
-    from tokenmill.engine.sources.remote import patiently
+    from tokenmill.engine.sources.remote_file import patiently
 
     patiently(lambda: _run_child(name, folder, trust, commit, online))
 
 
 def _run_child(name: str, folder: Path, trust: bool, commit: str, online: bool) -> None:
-    from tokenmill.engine.sources.remote import Interrupted
+    from tokenmill.engine.sources.remote_file import Interrupted
 
     environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     environment |= {"TRANSFORMERS_VERBOSITY": "error", "PYTHONHASHSEED": "0"}
@@ -61,7 +61,7 @@ def _save(name: str, folder: Path, trust: bool, commit: str) -> None:
     from huggingface_hub import is_offline_mode
     from transformers import AutoTokenizer
 
-    from tokenmill.engine.remote.hub import raising_hidden_faults
+    from tokenmill.engine.storage.hub_access import raising_hidden_faults
     from tokenmill.engine.tokenizers.references import fast
 
     options = {"revision": commit} if commit else {}

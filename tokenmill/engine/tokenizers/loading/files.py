@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.errors import TokenmillError
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, Card
 from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.errors import PassingFault, TokenmillError
-from tokenmill.engine.files import key_of
+from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.files import key_of
 from tokenmill.engine.tokenizers.loading.shelf import Shelf
 
 _TRUSTED_SECONDS = 600
@@ -32,7 +32,7 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
-    from tokenmill.engine.sources.remote import patiently
+    from tokenmill.engine.sources.remote_file import patiently
 
     revision = patiently(lambda: _ask(name, known, endpoint))
     shelf.write(record, revision)
@@ -43,7 +43,7 @@ def _ask(name: str, known: Revision | None, endpoint: str) -> Revision:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
-    from tokenmill.engine.remote.hub import fault_in
+    from tokenmill.engine.storage.hub_access import fault_in
 
     try:
         fetched = known.commit if known else _cached_commit(name)

@@ -4,8 +4,8 @@ import functools
 from importlib.metadata import version
 from pathlib import Path
 
-from tokenmill.engine.errors import TokenmillError
-from tokenmill.engine.files import checksum_range, key_of
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, Card
 from tokenmill.engine.tokenizers.loading import files

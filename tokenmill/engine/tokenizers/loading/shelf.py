@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.cache import discard
-from tokenmill.engine.disk import user_cache
-from tokenmill.engine.files import checksum, key_of, seal, unseal, write_atomically
-from tokenmill.engine.lock import hold
+from tokenmill.engine.core.disk import user_cache
+from tokenmill.engine.core.files import checksum, key_of, seal, unseal, write_atomically
+from tokenmill.engine.storage.cache import discard
+from tokenmill.engine.storage.lock import hold
 
 _VERSION = "v1"
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.seams import Seams
 

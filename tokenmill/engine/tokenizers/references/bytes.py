@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
 
 _MARKERS = {"pad": 256, "bos": 257, "eos": 258}

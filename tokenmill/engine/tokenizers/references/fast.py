@@ -11,8 +11,8 @@ import numpy as np
 from tokenizers import Tokenizer, models
 from tokenizers.decoders import DecodeStream
 
-from tokenmill.engine.arrays import Array, Ragged, offsets_of, release_spare_memory
-from tokenmill.engine.collector import collector_paused
+from tokenmill.engine.core.arrays import Array, Ragged, offsets_of, release_spare_memory
+from tokenmill.engine.core.garbage import collector_paused
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
 from tokenmill.engine.tokenizers.references.bytes import join_characters
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_sentencepiece

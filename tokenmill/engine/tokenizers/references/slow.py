@@ -6,7 +6,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-from tokenmill.engine.arrays import Ragged
+from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.tokenizers.card import Card
 
 

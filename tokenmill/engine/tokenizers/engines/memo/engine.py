@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.compiled import loop, padded
 from tokenmill.engine.tokenizers.engines.memo.native import native_for
 from tokenmill.engine.tokenizers.engines.memo.table import WordTable, placed

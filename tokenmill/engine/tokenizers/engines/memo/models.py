@@ -6,7 +6,7 @@ of each byte for a model that spells unknown characters in bytes, and is otherwi
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.tokenizers.compiled import ROOT, child, inlined, loop, value_at, width
 
 UNKNOWN_PENALTY = 10.0

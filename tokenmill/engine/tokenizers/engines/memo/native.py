@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array
+from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.tokenizers.compiled import trie_of
 from tokenmill.engine.tokenizers.engines.memo import models
 from tokenmill.engine.tokenizers.engines.memo.spelling import BREAK, COLLAPSE, KEEP, SPLIT, Speller

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
 from tokenmill.engine.tokenizers.compiled import CODE_POINTS, code_point, loop, matches_at, trie_of, width
 from tokenmill.engine.tokenizers.engines.memo.table import CLINGING, placed
 

@@ -5,7 +5,7 @@ import unicodedata
 
 import numpy as np
 
-from tokenmill.engine.arrays import Array, Ragged
+from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.compiled import (
     BLOCK,
     CODE_POINTS,

@@ -1,0 +1,1 @@
+"""From records to the store's entries: whole texts, sentences and conversations."""

@@ -1,0 +1,91 @@
+"""Ways to turn a column's values into stored units. Each is a module, found by `Recipe.units`."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+import numpy as np
+import xxhash
+
+from tokenmill.engine.core.arrays import Array, Ragged
+from tokenmill.engine.core.documents import scramble
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.tokenizers import Encoder, Tokenizer
+
+_HUGE_TEXT, _KEPT_START = 4 << 20, 200
+
+
+@dataclass
+class Units:
+    """One column of a batch of records, encoded."""
+
+    ids: Ragged
+    """Every record's units, in order."""
+    counts: Array
+    """Per record: how many units. One with none is dropped as empty."""
+    hashes: Array
+    """Per record: `hash_texts` of what it says."""
+    has_control: Array
+    """Per record: whether it holds a control string."""
+    added: Array | None = None
+    """Per record: how many of its tokens are not the tokenizer's."""
+    mask: Array | None = None
+    """Per token: 1 where the model should learn from it."""
+    bad: dict[int, str] = field(default_factory=dict)
+    """What is wrong with each bad record."""
+    dropped: dict[str, Array] = field(default_factory=dict)
+    """By reason: which records to drop. A record may be marked for one reason only."""
+    tallies: dict[str, int] = field(default_factory=dict)
+    """Further counts for the ledger, by dotted name."""
+
+
+class UnitKind(Protocol):
+    def settings(self, job: Job) -> object:
+        """All that changes the units, besides the text and `Tokenizer.identity`."""
+
+    def encode(
+        self, job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[Any], held_out: Array | None = None
+    ) -> Units:
+        """Encode texts, in which a blank that is not kept is "", or else whole chat records.
+
+        The records that `held_out` marks get no dropout.
+        """
+
+
+def unit_kind(job: Job) -> UnitKind:
+    return cast(UnitKind, import_module(f"{__name__}.{job.recipe.units}"))
+
+
+def by_record(bad: dict[int, str], firsts: Array) -> dict[int, str]:
+    """`Units.bad`, from the problems of sentences and the index of each record's first."""
+    return {int(np.searchsorted(firsts, sentence, "right")) - 1: problem for sentence, problem in bad.items()}
+
+
+def take_as_utf8(values: list[str]) -> list[bytes]:
+    """The texts as bytes. A huge one leaves only its start in `values`: one emoji makes a str four times as large."""
+    texts = list(map(str.encode, values))
+    if max(map(len, texts), default=0) > _HUGE_TEXT:
+        values[:] = [value[:_KEPT_START] for value in values]
+    return texts
+
+
+def hash_texts(texts: list[bytes]) -> Array:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), "<u8").reshape(-1, 2)
+
+
+def combine_hashes(columns: list[Array]) -> Array:
+    """A document's hash, from those of its columns in order."""
+    hashes = columns[0]
+    for column in columns[1:]:
+        hashes = scramble(hashes) ^ column
+    return hashes
+
+
+def prepared(recipe: Recipe, columns: list[list[Any]]) -> list[list[str]]:
+    """The texts as they are hashed and encoded: truncated if asked, and "" for a blank that is not kept."""
+    if limit := recipe.truncate_chars:
+        columns = [[text and text[:limit] for text in column] for column in columns]
+    if recipe.keep_blank == "none":
+        return [[text if text and not text.isspace() else "" for text in column] for column in columns]
+    return [[text or "" for text in column] for column in columns]

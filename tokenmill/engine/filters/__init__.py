@@ -1,0 +1,1 @@
+"""Record steps: what acts on records before they are tokenized."""

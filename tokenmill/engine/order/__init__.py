@@ -1,1 +1,0 @@
-"""Which stored documents go where, and in which order. Works on lengths and hashes alone."""

@@ -1,0 +1,1 @@
+"""Each stage's driver, written once over a `Runner`."""

@@ -1,0 +1,189 @@
+"""Shard: cut files into tasks' worth of input.
+
+Each file goes through up to three tasks: it is downloaded, cut, and if it cannot be read midway, fed through the
+spool. Several files are under way at once, and their shards come out in order.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tokenmill.engine.core.errors import Blocked, StartOver, TokenmillError
+from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.download import start_download
+from tokenmill.engine.sharding.groups import uncut_shards
+from tokenmill.engine.sharding.quotas import Quotas
+from tokenmill.engine.sharding.split import Cuts, count_all, cut, cuts_key, shard_of
+from tokenmill.engine.sharding.spool import POLL_SECONDS, Spool, all_stored, feed
+from tokenmill.engine.sources import Listing, Shard
+from tokenmill.engine.sources.download import remote_files, with_copies
+from tokenmill.engine.sources.model import Quota
+from tokenmill.engine.storage import notes
+from tokenmill.tasks.runner import Call, Result, Started, Step
+
+COUNT = Step("shard", count_all, Cuts)
+CUT = Step("shard", cut, Cuts)
+FEED = Step("shard", feed, Cuts, lane="waiting")
+
+# A feeder waits for the files before it, so feeders must never fill the waiting lane.
+_MOST_FEEDERS, _MOST_DOWNLOADS = 4, 6
+
+Event = Shard | Started[Any] | None
+"""A file's next shard, the task that it waits for, or None while it waits for its turn."""
+
+
+class _File:
+    """A file or group on its way through the tasks."""
+
+    def __init__(self, uncut: Shard, steps: Callable[["_File"], Iterator[Event]]) -> None:
+        self.uncut, self.events = uncut, steps(self)
+        self.ahead = 0
+        """How many files before it are still under way."""
+        self.event: Event = None
+        self.ended = False
+        self.failure: Exception | None = None
+
+    def advance(self) -> None:
+        try:
+            self.event = next(self.events)
+        except StopIteration:
+            self.event, self.ended = None, True
+        except (StartOver, Blocked, InterruptedError):
+            raise
+        except Exception as error:
+            self.event, self.ended, self.failure = None, True, error
+
+    def turn(self, most_ahead: int) -> Iterator[Event]:
+        while self.ahead >= most_ahead:
+            yield None
+
+
+def shard(conductor: Conductor, listings: list[Listing]) -> Iterator[Shard]:
+    """Every shard, in order, as soon as it is ready to read. A bad file fails once the others have been cut."""
+    stage = _Stage(conductor, listings)
+    try:
+        yield from stage.shards()
+    finally:
+        stage.spool.close()
+
+
+def _awaited(started: Started[Result]) -> Generator[Event, None, Result]:
+    while not started.done():
+        yield started
+    return started.result()
+
+
+class _Stage:
+    def __init__(self, conductor: Conductor, listings: list[Listing]) -> None:
+        self.conductor, self.job, self.listings = conductor, conductor.job, listings
+        self.workers = conductor.session.workers
+        self.spool = Spool(self.job, conductor.stopping)
+        self.quotas = [Quotas(self.job.recipe, number) for number in range(len(listings))]
+        self.unread = Counter[int]()
+
+    def _uncut(self) -> Iterator[Shard]:
+        for number, listing in enumerate(self.listings):
+            yield from uncut_shards(self.job, number, listing)
+
+    def shards(self) -> Iterator[Shard]:
+        recipe = self.job.recipe
+        if recipe.sample_size or recipe.held_out_sample_size or any(each.sample_size for each in recipe.sources):
+            sampled = (uncut for uncut in self._uncut() if self.quotas[uncut.source].sample_size(uncut))
+            yield from self._in_order(sampled, self._count)
+        yield from self._in_order(self._uncut(), self._cut)
+        for number, source in enumerate(recipe.public().sources):
+            rest = f", nor were {self.unread[number]:,} more files" * bool(self.unread[number])
+            note = f"What follows the limit in {source.path} was not read or counted{rest}."
+            if recipe.streaming and self.quotas[number].limit and note not in self.conductor.notes:
+                self.conductor.notes.append(note)
+
+    def _in_order(self, uncut: Iterable[Shard], steps: Callable[[_File], Iterator[Event]]) -> Iterator[Shard]:
+        coming, files, failures = iter(uncut), deque[_File](), list[Exception]()
+        while True:
+            while len(files) < max(_MOST_DOWNLOADS, self.workers.count + 2) and (each := next(coming, None)):
+                files.append(_File(each, steps))
+            if not files:
+                break
+            for ahead, file in enumerate(files):
+                file.ahead = ahead
+                if not file.ended and not isinstance(file.event, Shard):
+                    file.advance()
+            first = files[0]
+            if isinstance(first.event, Shard):
+                ready, first.event = first.event, None
+                yield ready
+            elif first.ended:
+                failures += filter(None, [files.popleft().failure])
+                if failures and (self.quotas[first.uncut.source].limit or steps == self._count):
+                    break  # What later files contribute depends on this one.
+            else:
+                running = [file.event.future.wrapped_future for file in files if isinstance(file.event, Started)]
+                wait(running, POLL_SECONDS, FIRST_COMPLETED)
+        if len(failures) > 1 and isinstance(failures[0], TokenmillError):
+            raise TokenmillError(f"{failures[0]}\n({len(failures) - 1:,} more files failed too.)")
+        if failures:
+            raise failures[0]
+
+    def _fetched(self, file: _File) -> Generator[Event, None, Shard]:
+        if self.job.recipe.streaming or not remote_files(file.uncut):
+            return file.uncut
+        yield from file.turn(_MOST_DOWNLOADS)
+        return with_copies(self.job, file.uncut, (yield from _awaited(start_download(self.conductor, file.uncut))))
+
+    def _count(self, file: _File) -> Iterator[Event]:
+        uncut = yield from self._fetched(file)
+        counted = yield from _awaited(
+            COUNT.start(self.conductor, Call(f"count {uncut.label}", (uncut,), uncut.identity))
+        )
+        yield from file.turn(1)
+        self.quotas[uncut.source].add(uncut, counted.eligible)
+
+    def _cut(self, file: _File) -> Iterator[Event]:
+        uncut = yield from self._fetched(file)
+        quotas = self.quotas[uncut.source]
+        while file.ahead and quotas.depends_on_earlier_files(uncut):
+            yield None
+        quota = quotas.of(uncut)
+        if quota and quota.is_spent and uncut.settings.stops_at_limit:
+            self.unread[uncut.source] += len(uncut.files)
+            return
+        cuts = Cuts(needs_spool=True)
+        if not remote_files(uncut):
+            call = Call(uncut.label, (uncut, quota), cuts_key(self.job, uncut.identity, quota))
+            cuts = yield from _awaited(CUT.start(self.conductor, call))
+            yield from (shard_of(uncut, piece) for piece in cuts.pieces)
+        if cuts.needs_spool:
+            yield from file.turn(min(_MOST_FEEDERS, 1 + self.workers.count // 2))
+            cuts = yield from self._feed(uncut, quota)
+        if quotas.limit:
+            quotas.add(uncut, cuts.eligible)
+
+    def _feed(self, uncut: Shard, quota: Quota | None) -> Generator[Event, None, Cuts]:
+        stage, label = ("download", uncut.label) if remote_files(uncut) else ("shard", f"{uncut.label} into the spool")
+        step = replace(FEED, stage=stage, still_holds=partial(all_stored, uncut))
+        arguments = uncut, quota, self.spool.stem(uncut), self.workers.count + 3
+        key = cuts_key(self.job, uncut.identity, quota)
+        feeder = step.start(self.conductor, Call(label, arguments, key, pins=[notes.path_of(self.job, key)]))
+        taken = 0
+        while not feeder.done():
+            if piece := self.spool.announced(uncut, taken):
+                yield self.spool.hand_out(uncut, piece, taken)
+                taken += 1
+            else:
+                yield feeder
+        try:
+            cuts = feeder.result()
+        except TokenmillError:
+            # What came before the damage is still worth storing.
+            while piece := self.spool.announced(uncut, taken):
+                yield self.spool.hand_out(uncut, piece, taken)
+                taken += 1
+            raise
+        finally:
+            self.spool.forget(uncut)
+        for number in range(taken, len(cuts.pieces)):
+            yield self.spool.hand_out(uncut, cuts.pieces[number], number)
+        return cuts

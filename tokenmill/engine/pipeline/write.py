@@ -1,0 +1,53 @@
+"""Write: one task for each window, or for each file of a format that cannot be joined."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tokenmill.engine.core.files import key_of
+from tokenmill.engine.formats.base import FileSet
+from tokenmill.engine.output.assign_files import Cut, Packed, cut_into_files, output_key, share_out
+from tokenmill.engine.output.merge import SetRecord
+from tokenmill.engine.output.staging import full_layout
+from tokenmill.engine.output.write import Written, write_cuts
+from tokenmill.engine.packing.windows import Window
+from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.tasks.runner import Call, Step
+
+WRITE = Step("write", write_cuts, Written, per_folder=True)
+
+
+@dataclass(frozen=True)
+class Parts:
+    written: list[Written]
+    kept: list[SetRecord]
+    """The previous build's file sets that would come out the same, and are intact."""
+    keys: dict[FileSet, str]
+
+
+def write(conductor: Conductor, windows: Iterable[tuple[Window, Packed]]) -> Parts:
+    job, previous = conductor.job, conductor.session.previous
+    settings = output_key(job)
+    keys: dict[FileSet, str] = defaultdict(lambda: settings)
+
+    def keyed(cut: Cut) -> Cut:
+        if cut.files not in keys:
+            previous.refuse_foreign(full_layout(job, cut.files, {}))
+        keys[cut.files] = key_of(keys[cut.files], cut)
+        return cut
+
+    cuts: Iterable[Cut] = map(keyed, cut_into_files(job, windows))
+    kept: dict[FileSet, SetRecord] = {}
+    if previous.built.sets:
+        # Whether a file can stay is known only at its last cut, so a rebuild writes after tokenizing.
+        cuts = list(cuts)
+        kept = {files: found for files, key in keys.items() if (found := previous.intact_set(key))}
+        conductor.stages["write"].cached += sum(1 for _ in share_out(job, (c for c in cuts if c.files in kept)))
+        cuts = [cut for cut in cuts if cut.files not in kept]
+
+    def describe(group: tuple[Cut, ...]) -> Call:
+        key = key_of(settings, group)
+        return Call(f"{group[0].window.label}, file {group[0].files.number}", (group, key), key)
+
+    written = [result for _, result in WRITE.map(conductor, share_out(job, cuts), describe)]
+    return Parts(written, list(kept.values()), keys)

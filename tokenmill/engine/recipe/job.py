@@ -1,0 +1,97 @@
+"""What every piece of work is told about its build."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenmill.engine.core.files import stamp, still_has_stamp
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.recipe.running import bucket_url
+from tokenmill.engine.recipe.work_dirs import local_folder
+
+if TYPE_CHECKING:
+    from tokenmill.engine.tokenizers import Tokenizer
+
+PRIVATE_FOLDER = ".tokenmill"
+CACHE_FOLDER = "tokenmill-v2"
+"""The cache proper, inside --cache-dir."""
+
+
+def is_output_folder(folder: Path) -> bool:
+    try:
+        (folder / PRIVATE_FOLDER).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        pass  # Another user's, which must be taken to be there.
+    return True
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Where a build keeps things. All paths are absolute."""
+
+    out: Path
+    """The data files."""
+    home: Path
+    """The manifest and tokenmill's other files: `out`, unless the recipe moves them."""
+    cache: Path
+    remote_out: str = ""
+    remote_cache: str = ""
+    """Where these are set, `out` and `cache` are working folders that stand in for the URLs."""
+    staging_elsewhere: Path | None = None
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Folders":
+        out = local_folder(recipe.out, recipe.work_dir)
+        home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
+        shared = recipe.shared_cache
+        cache = local_folder(shared, recipe.work_dir) if shared else home / PRIVATE_FOLDER / "cache"
+        return cls(out, home, cache / CACHE_FOLDER, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
+
+    def shown(self, text: object) -> str:
+        """A path, or text with paths in it, as the user knows them."""
+        return str(text).replace(str(self.out), self.remote_out or str(self.out))
+
+    @property
+    def private(self) -> Path:
+        return self.home / PRIVATE_FOLDER
+
+    @property
+    def staging(self) -> Path:
+        return self.staging_elsewhere or self.private / "staging"
+
+    def stamps(self, *paths: Path) -> dict[str, str | None]:
+        """The value of `Outcome.stamps` for these files."""
+        return {os.path.relpath(path, self.cache): stamp(path) for path in paths}
+
+    def unchanged(self, stamps: dict[str, str | None]) -> bool:
+        return all(still_has_stamp(self.cache / name, recorded) for name, recorded in stamps.items())
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    folders: Folders
+    tokenizers: tuple["Tokenizer", ...] = ()
+    """One for each of the recipe's columns, once they are resolved."""
+    trained: tuple[str, ...] = ()
+    """For each column, the path of the model that the build trained for it, or "" if the recipe names one."""
+    chat_template: str = ""
+    """The text of --chat-template, which is read once a build."""
+    punkt: str = ""
+    """The store's key for Punkt's parameters, if the build splits sentences with it."""
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        return self.tokenizers[0]
+
+    @property
+    def highest_id(self) -> int:
+        return max(tokenizer.highest_id for tokenizer in self.tokenizers)
+
+    @property
+    def dtype(self) -> str:
+        """The narrowest type that holds every id: the type of stored tokens."""
+        return "<u1" if self.highest_id < 1 << 8 else "<u2" if self.highest_id < 1 << 16 else "<u4"

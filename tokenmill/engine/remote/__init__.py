@@ -1,1 +1,0 @@
-"""Output and cache in object storage. The engine works in a local folder that stands in for each."""

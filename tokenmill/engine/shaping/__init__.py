@@ -1,0 +1,1 @@
+"""Corpus steps: which stored documents go where, and in which order."""

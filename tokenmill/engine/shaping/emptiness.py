@@ -1,0 +1,54 @@
+"""A source or a requested split that comes out empty fails the build, as soon as that is known."""
+
+from collections.abc import Container, Iterable, Iterator
+from pathlib import PurePath
+
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.ledger import Ledger, describe_drops
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.storage.slices import SPLITS, Run
+
+
+def empty_source(recipe: Recipe, source: int, ledger: Ledger) -> TokenmillError:
+    drops = describe_drops(ledger.by_source(len(recipe.sources))[source])
+    cause = f"all were dropped ({drops})" if drops else "it is empty"
+    path = recipe.sources[source].public().path
+    return TokenmillError(f"No documents are left of {path}: {cause}. Fix it, or leave it out.{glob_hint(recipe)}")
+
+
+def glob_hint(recipe: Recipe) -> str:
+    """Advice for sources that look like what a shell makes of a glob."""
+    paths = [PurePath(source.path) for source in recipe.sources]
+    plain = not recipe.weights and not any(mark in each.path for each in recipe.sources for mark in ("://", "*"))
+    alike = len({path.parent for path in paths}) == 1 or len({path.suffix or path for path in paths}) == 1
+    if len(paths) > 1 and plain and alike:
+        return f" If the shell made these {len(paths):,} sources of a glob, quote it, and they count as one."
+    return ""
+
+
+def check_splits(recipe: Recipe, filled: Container[str], documents: int) -> None:
+    # Train may be empty where only a source's own held-out splits were asked for.
+    wanted = {"train": recipe.validation or recipe.test, "validation": recipe.validation, "test": recipe.test}
+    for split in SPLITS:
+        if wanted[split] and split not in filled:
+            remedy = "Lower --validation or --test" if split == "train" else f"Raise --{split}"
+            raise TokenmillError(
+                f"The {split} split would be empty: none of the {documents:,} documents fell into it. "
+                f"{remedy}, or add data."
+            )
+
+
+def refusing_gaps(recipe: Recipe, runs: Iterable[Run], ledger: Ledger) -> Iterator[Run]:
+    """Pass on runs that come source by source, and fail if they lack a source or a split."""
+    awaited, splits, documents = 0, set(), 0
+    for run in runs:
+        if run.base[0] == awaited:
+            awaited += 1
+        elif run.base[0] > awaited and recipe.dedup:
+            break  # All has been read by now. Otherwise the gap may be a bad file, whose own error is yet to come.
+        splits.add(run.stream.split)
+        documents += run.documents
+        yield run
+    if awaited < len(recipe.sources):
+        raise empty_source(recipe, awaited, ledger)
+    check_splits(recipe, splits, documents)

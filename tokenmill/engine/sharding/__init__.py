@@ -1,0 +1,1 @@
+"""From files to shards, each a task's worth of input."""

@@ -1,0 +1,21 @@
+"""Small facts that are costly to find again, kept in the cache. Losing one costs only time."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenmill.engine.core.files import seal, write_atomically
+from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.store import VERSION
+
+
+def path_of(job: Job, key: str) -> Path:
+    return job.folders.cache / "inputs" / f"{key}.{VERSION}"
+
+
+def keys(job: Job) -> set[str]:
+    """Every key that something is remembered under."""
+    return {path.name.partition(".")[0] for path in (job.folders.cache / "inputs").glob(f"*.{VERSION}")}
+
+
+def remember(path: Path, value: Any) -> None:
+    write_atomically(path, seal(value).encode())
