@@ -4,8 +4,8 @@ from pathlib import Path
 
 from prefect import flow
 
-from tokenmill.engine.encode.training.model import publish, refuse_foreign
-from tokenmill.engine.pipeline.context import Conductor, conduct
+from tokenmill.engine.encode.training.model import check_not_overwriting, publish
+from tokenmill.engine.pipeline.context import Context, conduct
 from tokenmill.engine.pipeline.download import list_sources
 from tokenmill.engine.pipeline.train import train
 from tokenmill.engine.recipe import Recipe
@@ -16,14 +16,14 @@ from tokenmill.runtime.runner import ShardRunner
 def train_flow(recipe: Recipe, paths: list[Path]) -> None:
     """Train the recipe's SentencePiece models, and write them to `paths`."""
 
-    def stages(conductor: Conductor) -> None:
-        folders = conductor.job.folders
-        refuse_foreign(folders, paths)
-        train(conductor, list_sources(conductor))
-        cached = [Path(conductor.job.trained[columns[0]]) for columns in recipe.trained_columns]
+    def stages(context: Context) -> None:
+        folders = context.job.folders
+        check_not_overwriting(folders, paths)
+        train(context, list_sources(context))
+        cached = [Path(context.job.trained[columns[0]]) for columns in recipe.trained_columns]
         publish(folders, dict(zip(paths, cached, strict=True)))
-        conductor.session.cache.finish()
-        conductor.session.reporter.finish([*(f"Wrote {path}" for path in paths), *conductor.notes])
+        context.session.cache.finish()
+        context.session.reporter.finish([*(f"Wrote {path}" for path in paths), *context.notes])
 
-    with conduct(recipe) as conductor:
-        conductor.until_settled(stages)
+    with conduct(recipe) as context:
+        context.until_settled(stages)

@@ -12,8 +12,8 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 from prefect.runtime import flow_run
 
 from tokenmill.engine.inspect.report import trainer
-from tokenmill.engine.pipeline.context import Conductor
-from tokenmill.engine.pipeline.totals import Intake
+from tokenmill.engine.pipeline.context import Context
+from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.storage.manifest import FORMAT_VERSION, Manifest
 from tokenmill.runtime.summary import summary_lines
@@ -47,29 +47,28 @@ class ProgressArtifact:
                 self._id = cast(UUID, create_progress_artifact(percent, description="Input tokenized"))
 
 
-def describe_progress(conductor: Conductor, listings: list[Listing]) -> dict[str, Any]:
+def describe_progress(context: Context, listings: list[Listing]) -> dict[str, Any]:
     """The part of run.json that does not depend on what was built."""
     return {
         "format_version": FORMAT_VERSION,
         "flow_run": flow_run.get_id(),
         "directory": str(Path.cwd()),
-        "seconds": round(conductor.seconds, 3),
-        "workers": conductor.session.workers.count,
+        "seconds": round(context.seconds, 3),
+        "workers": context.session.workers.count,
         "stages": {
-            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)}
-            for stage, figures in conductor.stages.items()
+            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)} for stage, figures in context.stages.items()
         },
-        "notes": [note for listing in listings for note in listing.notes] + conductor.notes,
+        "notes": [note for listing in listings for note in listing.notes] + context.notes,
     }
 
 
-def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> dict[str, Any]:
-    job, seconds = conductor.job, conductor.seconds
-    return describe_progress(conductor, intake.listings) | {
+def describe_run(context: Context, totals: TokenizeTotals, manifest: Manifest) -> dict[str, Any]:
+    job, seconds = context.job, context.seconds
+    return describe_progress(context, totals.listings) | {
         "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
-        "guards": {"audited": intake.audited, "routed": intake.routed},
+        "guards": {"audited": totals.audited, "routed": totals.routed},
         "throughput": {
-            "bytes_per_second": round(intake.size / seconds),
+            "bytes_per_second": round(totals.size / seconds),
             "documents_per_second": round(manifest["documents"]["read"] / seconds),
             "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
         },
@@ -78,7 +77,7 @@ def describe_run(conductor: Conductor, intake: Intake, manifest: Manifest) -> di
     }
 
 
-def publish(conductor: Conductor, manifest: Manifest, run: dict[str, Any]) -> None:
+def publish(context: Context, manifest: Manifest, run: dict[str, Any]) -> None:
     rows = [
         {"stage": stage, **figures, "MB/s": _rate(figures["bytes"], figures["seconds"])}
         for stage, figures in run["stages"].items()
@@ -95,7 +94,7 @@ def publish(conductor: Conductor, manifest: Manifest, run: dict[str, Any]) -> No
         "tokenmill-stages",
         "Tasks, documents, tokens and throughput by stage",
     )
-    conductor.session.reporter.finish(summary_lines(manifest, run, conductor.job.folders))
+    context.session.reporter.finish(summary_lines(manifest, run, context.job.folders))
 
 
 def _rate(size: float, seconds: float) -> float | None:

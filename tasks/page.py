@@ -9,14 +9,14 @@ from tokenmill.engine.inspect.output import Output
 from tokenmill.engine.inspect.report.content import describe
 from tokenmill.engine.inspect.report.render import as_html, as_markdown
 from tokenmill.engine.inspect.report.samples import sample_rows
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.storage.manifest import Manifest
 
 
-def publish_page(conductor: Conductor, manifest: Manifest, run: dict[str, Any], home: Path) -> bytes:
+def publish_page(context: Context, manifest: Manifest, run: dict[str, Any], home: Path) -> bytes:
     """Create the artifacts, and return the page. Sample rows are read from the manifest's files in `home`."""
-    job = conductor.job
-    samples = conductor.session.workers.run(
+    job = context.job
+    samples = context.session.workers.run(
         "compute", sample_rows, Output(home, manifest, tuple(each.folder for each in job.tokenizers))
     )
     content = describe(manifest, run)

@@ -13,16 +13,16 @@ from prefect.futures import PrefectConcurrentFuture
 from prefect.results import ResultRecord
 
 from tokenmill import __version__
-from tokenmill.engine.core.errors import Blocked, StartOver, TokenmillError, is_passing
-from tokenmill.engine.core.files import key_of, seal, unseal
-from tokenmill.engine.core.step import Outcome, timed
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.core.errors import Blocked, StaleStateError, TokenmillError, is_transient
+from tokenmill.engine.core.files import decode_checked, encode_checked, key_of
+from tokenmill.engine.core.step import StepResult, timed
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import cache, store
 from tokenmill.runtime.workers import Lane
 
 Item = TypeVar("Item")
-Result = TypeVar("Result", bound=Outcome)
+Result = TypeVar("Result", bound=StepResult)
 
 RETRY_DELAYS = [0.5, 2.0, 8.0, 30.0]
 _RESULTS_AHEAD_PER_WORKER = 8
@@ -51,17 +51,17 @@ class Step(Generic[Result]):
     per_folder: bool = False
     """Its results concern this output folder alone, so they stay out of a cache that builds may share."""
     still_holds: Callable[[Job, Result], bool] = lambda job, result: True
-    """A check of a cached result besides its stamps. It runs in the flow's process, so it must read no data."""
+    """A check of a cached result besides its signatures. It runs in the flow's process, so it must read no data."""
 
-    def run(self, conductor: Conductor, call: Call) -> Result:
-        return self.start(conductor, call).result()
+    def run(self, context: Context, call: Call) -> Result:
+        return self.start(context, call).result()
 
-    def start(self, conductor: Conductor, call: Call) -> "Started[Result]":
-        return self._submit(conductor, self._task(conductor), call)
+    def start(self, context: Context, call: Call) -> "Started[Result]":
+        return self._submit(context, self._task(context), call)
 
     def map(
         self,
-        conductor: Conductor,
+        context: Context,
         items: Iterable[Item],
         describe: Callable[[Item], Call],
         *,
@@ -72,7 +72,7 @@ class Step(Generic[Result]):
         One failure does not stop the other tasks: it is raised when they have all run. Until then nothing
         more is yielded, unless the caller can use results with `gaps`.
         """
-        task = self._task(conductor)
+        task = self._task(context)
         waiting: deque[tuple[Item, Started[Result]]] = deque()
         failures: list[Exception] = []
 
@@ -81,7 +81,7 @@ class Step(Generic[Result]):
                 item, started = waiting.popleft()
                 try:
                     result = started.result()
-                except (StartOver, Blocked):
+                except (StaleStateError, Blocked):
                     raise
                 except Exception as error:
                     failures.append(error)
@@ -90,33 +90,33 @@ class Step(Generic[Result]):
                     yield item, result
 
         for item in items:
-            waiting.append((item, self._submit(conductor, task, describe(item))))
-            yield from collect(keep=_RESULTS_AHEAD_PER_WORKER * conductor.session.workers.count)
+            waiting.append((item, self._submit(context, task, describe(item))))
+            yield from collect(keep=_RESULTS_AHEAD_PER_WORKER * context.session.workers.count)
         yield from collect(keep=0)
         if len(failures) > 1 and isinstance(failures[0], TokenmillError):
             raise TokenmillError(f"{failures[0]}\n({len(failures) - 1:,} more {self.stage} tasks failed too.)")
         if failures:
             raise failures[0]
 
-    def _submit(self, conductor: Conductor, task: Task[..., str], call: Call) -> "Started[Result]":
-        conductor.wait_for_room(self.lane)
+    def _submit(self, context: Context, task: Task[..., str], call: Call) -> "Started[Result]":
+        context.wait_for_room(self.lane)
         record = [] if call.key is None or self.per_folder else [f"records/{self.record_name(call)}"]
-        conductor.session.cache.pin([*call.pins, *record])
+        context.session.cache.pin([*call.pins, *record])
         future = task.submit(call)
         assert isinstance(future, PrefectConcurrentFuture)
         if after := call.after:
             future.wrapped_future.add_done_callback(lambda _: after())
-        conductor.track(future.wrapped_future, self.lane)
-        return Started(self, conductor, call, future)
+        context.track(future.wrapped_future, self.lane)
+        return Started(self, context, call, future)
 
-    def _task(self, conductor: Conductor) -> Task[..., str]:
-        job, workers = conductor.job, conductor.session.workers
+    def _task(self, context: Context) -> Task[..., str]:
+        job, workers = context.job, context.session.workers
         records = (job.folders.staging if self.per_folder else job.folders.cache) / "records"
 
         def run_on_worker(call: Call) -> str:
             result, seconds = workers.run(self.lane, timed, self.work, job, *call.arguments)
-            conductor.session.cache.pin(result.stamps)
-            return seal((result, seconds))
+            context.session.cache.pin(result.signatures)
+            return encode_checked((result, seconds))
 
         return Task(
             run_on_worker,
@@ -124,8 +124,8 @@ class Step(Generic[Result]):
             task_run_name=f"{self.stage} {{call.label}}",
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=RETRY_DELAYS,
-            retry_condition_fn=lambda task, run, state: is_passing(state.data) and not conductor.stopping.is_set(),
-            cache_policy=_WhileIntact(step=self, job=job, records=records, pin=conductor.session.cache.pin),
+            retry_condition_fn=lambda task, run, state: is_transient(state.data) and not context.stopping.is_set(),
+            cache_policy=_WhileIntact(step=self, job=job, records=records, pin=context.session.cache.pin),
             persist_result=True,
             result_storage=records,
             result_serializer="json",
@@ -135,13 +135,13 @@ class Step(Generic[Result]):
         return key_of(__version__, store.VERSION, self.work.__name__, call.key)
 
     def decode(self, sealed: str) -> tuple[Result, float]:
-        return unseal(sealed, tuple[self.returns, float])  # type: ignore[name-defined]
+        return decode_checked(sealed, tuple[self.returns, float])  # type: ignore[name-defined]
 
 
 @dataclass(frozen=True)
 class Started(Generic[Result]):
     step: Step[Result]
-    conductor: Conductor
+    context: Context
     call: Call
     future: PrefectConcurrentFuture[str]
 
@@ -155,7 +155,7 @@ class Started(Generic[Result]):
         result, seconds = self.step.decode(state.result())
         if state.name == "Cached":
             result.reused, seconds = True, 0
-        self.conductor.record(self.step.stage, (self.step.stage, self.call.label), result, seconds)
+        self.context.record(self.step.stage, (self.step.stage, self.call.label), result, seconds)
         return result
 
 
@@ -175,11 +175,11 @@ class _WhileIntact(CachePolicy):
         key = self.step.record_name(call)
         try:
             result, _seconds = self.step.decode(ResultRecord.deserialize((self.records / key).read_bytes()).result)
-            intact = self.job.folders.unchanged(result.stamps) and self.step.still_holds(self.job, result)
+            intact = self.job.folders.unchanged(result.signatures) and self.step.still_holds(self.job, result)
         except Exception:  # However a record is unreadable, the task must run again.
             intact = False
         if intact:
-            self.pin(result.stamps)
+            self.pin(result.signatures)
         else:
             cache.discard(self.records / key)
         return key

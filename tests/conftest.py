@@ -107,7 +107,7 @@ def tiny_piles(monkeypatch):
         monkeypatch.setattr("tokenmill.engine.shaping.dedup.CAPACITY", 100)
         monkeypatch.setattr("tokenmill.engine.shaping.sample.CAPACITY", 300)
         monkeypatch.setattr("tokenmill.engine.shaping.shuffle.CAPACITY", 20_000)
-        monkeypatch.setattr("tokenmill.engine.shaping.shuffle._TOKENS_AT_A_TIME", 500)
+        monkeypatch.setattr("tokenmill.engine.shaping.shuffle._TOKENS_PER_CHUNK", 500)
         monkeypatch.setattr("tokenmill.engine.shaping.interleave.CAPACITY", 30_000)
 
     return shrink

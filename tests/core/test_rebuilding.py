@@ -18,7 +18,7 @@ from tests.support import (
 )
 from tokenmill import TokenmillError
 from tokenmill.engine import sources
-from tokenmill.engine.core.errors import PassingFault
+from tokenmill.engine.core.errors import TransientError
 from tokenmill.engine.output import commit, write
 from tokenmill.engine.storage.destination import LocalFolder
 
@@ -43,7 +43,7 @@ class TestResumes:
         assert read_megatron(out) == byte_ids(TEXTS)
 
     def test_a_passing_fault_is_retried(self, mill, corpus, out, monkeypatch):
-        read, faults = sources.read, [PassingFault("planted")]
+        read, faults = sources.read, [TransientError("planted")]
 
         def flaky(job, shard):
             if faults:

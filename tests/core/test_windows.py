@@ -12,12 +12,12 @@ from tokenmill import Recipe
 from tokenmill.engine import tokenizers
 from tokenmill.engine.core.arrays import gather, literal
 from tokenmill.engine.core.documents import ORIGIN, Documents
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.packing import windows
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.storage import blockfile, store
-from tokenmill.engine.storage.slices import Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, Stream
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def stored_run(job, documents):
     index = Documents(np.zeros(count, ORIGIN), np.zeros((count, 2), "<u8"), np.ones((count, 1), "<u4"), lengths)
     with store.new_entry(job, key) as entry:
         entry.add(index, np.array([token for ids in documents for token in ids], "<u2"))
-    return Run(entry=key, base=(0, 0, 0), stream=Stream("train"), documents=count, tokens=int(lengths.sum()))
+    return DocSlice(entry=key, base=(0, 0, 0), stream=Stream("train"), documents=count, tokens=int(lengths.sum()))
 
 
 document = st.integers(0, 400).flatmap(lambda size: st.integers(0, 999).map(lambda at: list(range(at, at + size))))
@@ -66,7 +66,7 @@ def test_no_flipped_bit_in_an_entry_is_ever_handed_out(job, data):
         content = bytearray(path.read_bytes())
         content[data.draw(st.integers(0, len(content) - 1))] ^= 1 << data.draw(st.integers(0, 7))
         path.write_bytes(content)
-        with pytest.raises(StartOver):
+        with pytest.raises(StaleStateError):
             store.Entry(job, run.entry).check_all()
     assert not path.exists()
 

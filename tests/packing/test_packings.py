@@ -124,7 +124,7 @@ def test_megatron_by_sentence_ends_a_document_in_one_eos(ids, options, expected,
 
 
 def test_sentences_are_framed_alike_across_the_planners_steps(monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.packing.none._SPANS_AT_A_TIME", 2)
+    monkeypatch.setattr("tokenmill.engine.packing.none._SPANS_PER_CHUNK", 2)
     rows = plan(
         [[1, 1, 1], [], [2], [1, 1]], ids={"prefix": (CLS,), "cls": None}, format="megatron", split_sentences=True
     )

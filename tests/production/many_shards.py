@@ -37,7 +37,9 @@ with tempfile.TemporaryDirectory(prefix="shards-") as folder, ExitStack() as sta
             with suppress(psutil.Error):
                 peak = max(peak, memory := flow.memory_info().rss)
                 for process in (flow, *flow.children()):
-                    role = "flow" if process is flow else "server" if "keeper" in str(process.cmdline()) else "workers"
+                    role = (
+                        "flow" if process is flow else "server" if "watchdog" in str(process.cmdline()) else "workers"
+                    )
                     seconds.setdefault(role, {})[process.pid] = sum(process.cpu_times()[:2])
                 if (stored := stored_shards(machine.folder / "out")) * 10 // shards > tenths:
                     tenths = stored * 10 // shards

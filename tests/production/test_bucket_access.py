@@ -11,7 +11,7 @@ import pytest
 
 from tests.sources.servers import GoogleHandler, Handler, serving
 from tests.support import wait_until
-from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.storage.bucket import Bucket, BucketClaims
 from tokenmill.engine.storage.bucket_access import file_system
 
@@ -164,7 +164,7 @@ def test_a_lost_race_for_a_new_object_is_told_from_a_fault(answer, s3):
     with pytest.raises(FileExistsError):
         Bucket("s3://bucket/out").write("claim", b"mine", new=True)
     s3.faults.append((409, "OperationAborted"))
-    with pytest.raises(PassingFault):
+    with pytest.raises(TransientError):
         Bucket("s3://bucket/out").write("claim", b"mine")
 
 

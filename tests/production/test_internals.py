@@ -16,7 +16,7 @@ from tests.support import wait_until
 from tokenmill.runtime import internals
 from tokenmill.runtime.client import connect
 from tokenmill.runtime.runner import ShardRunner
-from tokenmill.runtime.server import start_keeper
+from tokenmill.runtime.server import start_watchdog
 
 
 def test_no_other_module_touches_them():
@@ -57,7 +57,7 @@ def test_flushing_delivers_events_and_logs_and_the_recorder_writes_them_when_ask
 
 def test_tasks_share_the_connections_client(prefect_url):
     find = task(lambda: id(get_client(sync_client=True)), name="find")
-    with start_keeper() as keeper, connect(keeper) as connection:
+    with start_watchdog() as watchdog, connect(watchdog) as connection:
         assert connection.run(flow(lambda: find.submit().result(), name="run")) == id(connection.client)
 
 

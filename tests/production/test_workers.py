@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import wait_until
-from tokenmill.engine.core.errors import PassingFault
+from tokenmill.engine.core.errors import TransientError
 from tokenmill.runtime.workers import LocalWorkers
 
 
@@ -30,7 +30,7 @@ def is_gone(pid):
 def test_a_death_fails_only_that_task(workers):
     with ThreadPoolExecutor() as threads:
         neighbour = threads.submit(workers.run, "compute", lambda: time.sleep(0.5) or "done")
-        with pytest.raises(PassingFault, match="memory"):
+        with pytest.raises(TransientError, match="memory"):
             workers.run("compute", lambda: os.kill(os.getpid(), signal.SIGKILL))
     assert neighbour.result() == "done"
 

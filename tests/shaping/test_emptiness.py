@@ -15,7 +15,7 @@ def files(tmp_path):
 
 @pytest.fixture
 def no_writing(monkeypatch):
-    def write(conductor, windows):
+    def write(context, windows):
         list(windows)
         pytest.fail("the build went on to write")
 

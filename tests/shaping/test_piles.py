@@ -1,10 +1,10 @@
 from tokenmill.engine.shaping import external_sort
-from tokenmill.engine.shaping.external_sort import ALL_KEYS, Pile, Sorted
+from tokenmill.engine.shaping.external_sort import ALL_KEYS, SortedChunk, SortedRun
 
 
 def test_every_level_covers_all_keys_and_no_task_reads_many_piles(monkeypatch):
     monkeypatch.setattr(external_sort, "FAN_IN", 16)
-    sequences = [Sorted([Pile(str(number))], 90 + number % 11) for number in range(5000)]
+    sequences = [SortedRun([SortedChunk(str(number))], 90 + number % 11) for number in range(5000)]
     levels = tasks = 0
     while len(sequences) > 1:
         merged = []
@@ -12,7 +12,9 @@ def test_every_level_covers_all_keys_and_no_task_reads_many_piles(monkeypatch):
             stretches = list(external_sort.stretches(group, 100))
             assert [each.low for each in stretches] + [ALL_KEYS] == [0] + [each.high + 1 for each in stretches]
             assert max(len(each.piles) for each in stretches) <= 2 * 16
-            merged.append(Sorted([Pile("", each.low) for each in stretches], sum(each.weight for each in group)))
+            merged.append(
+                SortedRun([SortedChunk("", each.low) for each in stretches], sum(each.weight for each in group))
+            )
             tasks += len(stretches)
         sequences, levels = merged, levels + 1
     assert levels == 4

@@ -9,7 +9,7 @@ import pytest
 
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.support import byte_ids, data_files, read_json, read_megatron, sample_texts, stage_counts, write_jsonl
-from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.sharding import spool
 from tokenmill.engine.sources import preview, reading
 from tokenmill.engine.sources.listing.source import list_source
@@ -88,7 +88,7 @@ def test_a_feeder_that_dies_is_retried_without_losing_or_repeating(mill, packed,
         tries.append(stem)
         for number, shard in enumerate(unpack(job, uncut, stem)):
             if number == 3 and len(tries) == 1:
-                raise PassingFault("died")
+                raise TransientError("died")
             yield shard
 
     monkeypatch.setattr(spool, "unpack", dying)

@@ -19,9 +19,9 @@ from tests.sources.kit import job_for, jsonl, put, read_all, rows_of
 from tests.sources.servers import HubHandler, serving
 from tests.sources.test_hub import DATA_SETS, PLAIN, TEXTS, environment, set_environment
 from tests.support import run_cli
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.errors import PassingFault, TokenmillError
-from tokenmill.engine.core.files import seal
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.errors import TokenmillError, TransientError
+from tokenmill.engine.core.files import encode_checked
 from tokenmill.engine.pipeline.planning import space
 from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.pipeline.resolving import with_tokenizers
@@ -110,10 +110,10 @@ def _read_offline(job):
 def test_a_listing_that_was_saved_with_masked_checksums_heals(read, run, hub, tmp_path):
     run(read_all, "org/gated/data", "hf_granted")
     (saved,) = tmp_path.glob("hub/.tokenmill/*")
-    sound, masked = saved.read_text(), read_sealed(saved, Found)
+    sound, masked = saved.read_text(), read_checked(saved, Found)
     for entry in masked.entries:
-        entry.file = structs.replace(entry.file, stamp="sha256:" + "*" * 64, checksum="sha256:" + "*" * 64)
-    saved.write_text(seal(masked))
+        entry.file = structs.replace(entry.file, signature="sha256:" + "*" * 64, checksum="sha256:" + "*" * 64)
+    saved.write_text(encode_checked(masked))
     assert run(read, "org/gated/data", "hf_granted").texts == TEXTS
     assert read is _read_offline or saved.read_text() == sound
 
@@ -132,7 +132,7 @@ def test_a_failed_download_goes_on_from_its_last_byte_in_the_next_build(run, hub
     hub.files["org/xet"] = {"main": {"a.jsonl.gz": large}}
     rest = f"bytes={1 << 20}-"
     hub.refuse = lambda request: ("/cas" in request.path or rest in request.headers.get("Range", "")) and (503, {})
-    with pytest.raises(PassingFault, match="answered 503") as fault:
+    with pytest.raises(TransientError, match="answered 503") as fault:
         run(read_all, "org/xet/a.jsonl.gz")
     assert hub.url not in str(fault.value)
     hub.refuse, hub.sent = lambda request: None, 0
@@ -176,7 +176,7 @@ def test_the_rate_limit_is_waited_out(source, limited, run, hub, tmp_path):
 
 def test_a_rate_limit_that_lasts_names_the_token(run, hub):
     hub.refuse = lambda request: LIMITED
-    with pytest.raises(PassingFault, match=r"rate limit.*HF_TOKEN"):
+    with pytest.raises(TransientError, match=r"rate limit.*HF_TOKEN"):
         run(read_all, "org/plain")
 
 

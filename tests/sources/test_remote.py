@@ -13,7 +13,7 @@ from tests.s3server import KEY, SECRET, s3_server
 from tests.sources.kit import SHAPES, job_for, jsonl, put, rows_of
 from tests.sources.servers import GoogleHandler, serving
 from tests.support import byte_ids, read_megatron, run_cli, sample_texts, stage_counts, wait_until
-from tokenmill.engine.core.errors import PassingFault, StartOver, TokenmillError
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError, TransientError
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sources.download import fetch
 from tokenmill.engine.sources.listing.source import list_source
@@ -44,7 +44,7 @@ def test_passing_faults_are_retried_and_resumed(ranges, streaming, web, read, no
 def test_a_partial_file_is_kept_for_the_next_try_unless_it_is_damaged(web, read, no_waiting, tmp_path):
     for name in ("intact", "damaged"):
         web.files[f"/{name}.jsonl"], web.faults, web.sent = DATA, ["hang up", *[503] * 5], 0
-        with pytest.raises(PassingFault, match="503"):
+        with pytest.raises(TransientError, match="503"):
             read(f"{web.url}/{name}.jsonl")
         [partial] = tmp_path.rglob("*.partial")
         if name == "damaged":
@@ -67,7 +67,7 @@ def test_two_versions_are_never_spliced(web, read, no_waiting):
         return "hang up"
 
     web.files["/a.jsonl"], web.faults = DATA, [replace_it]
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         read(f"{web.url}/a.jsonl")
     assert all(text.startswith("DOCUMENT") for text in read(f"{web.url}/a.jsonl").texts)
 

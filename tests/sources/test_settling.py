@@ -9,7 +9,7 @@ import pytest
 from tests.sources.kit import job_for, jsonl, put, read_all, rows_of
 from tests.support import byte_ids, read_json, read_megatron, write_jsonl
 from tokenmill.engine import sources
-from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sources.listing.source import list_source
 
@@ -69,7 +69,7 @@ def test_appending_during_the_build_changes_nothing_but_rewriting_does(shard_siz
     assert read_all(job).texts == texts
     [shard] = uncut_shards(job, 0, list_source(job, 0))
     write_jsonl(log, texts[::-1] * 2)
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         list(read(job, shard))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources.kit import job_for, put
 from tokenmill.engine.core import files
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.sources.opening import opened
 
@@ -63,7 +63,7 @@ def test_on_a_disk_another_file_of_the_same_size_and_times_is_told_apart(source,
     seen_as(st_dev=DISK, st_ino=1)
     before = listed(source)[1]
     seen_as(st_dev=DISK, st_ino=2)
-    assert listed(source)[1].stamp != before.stamp
+    assert listed(source)[1].signature != before.signature
 
 
 @pytest.mark.parametrize("device", [FUSE, DISK])
@@ -77,5 +77,5 @@ def test_a_change_that_keeps_the_size_and_the_mtime_is_noticed(how, device, sour
         changed.replace(source)
     if how == "removed":
         source.unlink()
-    with pytest.raises(StartOver, match="changed while it was read"), opened(job, file) as stream:
+    with pytest.raises(StaleStateError, match="changed while it was read"), opened(job, file) as stream:
         stream.read()

@@ -127,7 +127,7 @@ def test_a_stretch_too_long_for_memory_is_refused(engine):
 
 
 def test_the_word_table_forgets_without_changing_ids(monkeypatch):
-    monkeypatch.setattr(table, "_MOST_IDS", 3000)
+    monkeypatch.setattr(table, "_MAX_IDS", 3000)
     (tokenizer,) = resolve(job_for(HUB["bert-cased"]))
     engine = engine_in.__wrapped__(Path(tokenizer.folder), False, "memo")
     generator, sizes = random.Random(0), []

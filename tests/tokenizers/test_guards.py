@@ -9,7 +9,7 @@ import tokenizers
 from tests.support import read_json, read_megatron, run_cli, sample_texts, write_jsonl
 from tests.tokenizers import planted
 from tests.tokenizers.kit import HUB, auto_tokenizer, encode, encoder_for, ids_of, job_for, styled_tokenizer
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.tokenizers import open_encoder, resolve
 from tokenmill.engine.tokenizers.guards import audit
 
@@ -67,9 +67,9 @@ def test_the_audit_catches_one_wrong_document_in_a_hundred(plant, shards, tmp_pa
             ids_of(encoder, texts[shard::shards])
             encoder.finish()
 
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         run()
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         open_encoder(job, first, seed="a shard that had not begun", share=1)
     for out in (plant["out"], tmp_path / "another"):
         (second,) = resolve(job_for(styled_tokenizer("llama3"), out=out))
@@ -82,13 +82,13 @@ def test_the_audit_sees_the_end_of_a_long_document(plant):
     book = "\n".join(sample_texts(60))
     book = next(text for number in range(9999) if planted.is_spoiled((text := f"{book} {number}").encode()))
     assert len(book) > 30_000
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         encode(styled_tokenizer("llama3"), [book], **plant)
 
 
 def test_an_engine_that_crashes_is_banned(plant):
     texts = [planted.CRASHES_ON.decode()]
-    with pytest.raises(StartOver):
+    with pytest.raises(StaleStateError):
         encode(styled_tokenizer("llama3"), texts, **plant)
     assert encode(styled_tokenizer("llama3"), texts, **plant) == expected_ids(texts)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.tokenizers.kit import HUB, STYLES, job_for, styled_tokenizer
 from tokenmill.engine.tokenizers import resolve
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 from tokenmill.engine.tokenizers.references import fast
 
@@ -38,7 +38,7 @@ def test_windows_give_the_ids_of_the_whole(key, monkeypatch):
         monkeypatch.setattr(fast, name, value)
     job = job_for(HUB.get(key) or styled_tokenizer(key), special_tokens="parse", engine="reference")
     folder, generator = Path(resolve(job)[0].folder), random.Random(0)
-    reference, aliased = reference_in(folder, True), fast.AliasedReference(folder, Card.read(folder), {})
+    reference, aliased = reference_in(folder, True), fast.AliasedReference(folder, TokenizerInfo.read(folder), {})
     added = [token["content"] for token in reference.spec["added_tokens"]][:5]
     for _ in range(15):
         fragments = generator.sample(FRAGMENTS + added, generator.choice([1, 2, 3, 6, 30]))

@@ -9,7 +9,7 @@ import click
 
 from tokenmill import __version__
 from tokenmill.engine.core.display import printable
-from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.errors import TokenmillError, TransientError
 
 COMMANDS = (
     "build",
@@ -45,7 +45,7 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
         tokenmill(prog_name="tokenmill")
-    except (TokenmillError, PassingFault, OSError) as error:
+    except (TokenmillError, TransientError, OSError) as error:
         if os.environ.get("TOKENMILL_TRACEBACK"):
             raise
         sys.exit(f"Error: {printable(_explain(error))}")

@@ -45,7 +45,10 @@ def _show_summary(output: "Output", as_json: bool) -> None:
         summary["inputs"] = [_without(source, "files") for source in manifest["inputs"]]
         echo_json(summary | {"findings": content.findings})
         return
-    lines = [f"{output.home}: {content.about}", ", ".join(f"{value} {name}" for name, value in content.figures.items())]
+    lines = [
+        f"{output.manifest_dir}: {content.about}",
+        ", ".join(f"{value} {name}" for name, value in content.figures.items()),
+    ]
     for table in (content.splits, content.ledger, content.sources):
         lines += ["", *table_lines([table.columns, *table.cells])]
     if content.findings:

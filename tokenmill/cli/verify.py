@@ -4,7 +4,7 @@ import click
 
 from tokenmill.cli.printing import echo, echo_json, json_option
 
-_MOST_PROBLEMS_SHOWN = 20
+_MAX_PROBLEMS_SHOWN = 20
 
 
 @click.command("verify")
@@ -34,9 +34,9 @@ def command(folder: str, sample: int, seed: int, trust_remote_code: bool, as_jso
     else:
         for check in result.checks:
             echo([f"{check.status:<8}{check.name:<11}{check.detail}".rstrip()])
-            for problem in check.problems[:_MOST_PROBLEMS_SHOWN]:
+            for problem in check.problems[:_MAX_PROBLEMS_SHOWN]:
                 echo([f"        {problem}"])
-            if len(check.problems) > _MOST_PROBLEMS_SHOWN:
-                echo([f"        and {len(check.problems) - _MOST_PROBLEMS_SHOWN:,} more, which --json lists"])
+            if len(check.problems) > _MAX_PROBLEMS_SHOWN:
+                echo([f"        and {len(check.problems) - _MAX_PROBLEMS_SHOWN:,} more, which --json lists"])
         echo([*(f"Note: {note}" for note in result.notes), f"{folder} {'is sound' if result.ok else 'FAILED'}."])
     sys.exit(0 if result.ok else 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, offsets_of, ranges
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import stamp
+from tokenmill.engine.core.files import signature
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.storage.manifest import read_manifest
@@ -18,7 +18,7 @@ from tokenmill.engine.storage.manifest_dirs import find_home
 
 Example = dict[str, Array]
 # Each holds a few file descriptors, of which a process commonly has 1,024.
-_MOST_OPEN_READERS = 128
+_MAX_OPEN_READERS = 128
 
 
 class TokenDataset:
@@ -68,11 +68,11 @@ class TokenDataset:
         groups = {part["group"] for part in self.parts} - {""}
         if not (groups and self._details["name"] == "nemo-tar"):
             return {}
-        from tokenmill.engine.tokenizers.card import Card
+        from tokenmill.engine.tokenizers.card import TokenizerInfo
         from tokenmill.engine.tokenizers.references import load_reference
 
         folder = self.folder / self.manifest["tokenizers"][0]["folder"]
-        card = Card.read(folder)
+        card = TokenizerInfo.read(folder)
         if card.remote_code:  # A loader runs no code that comes with a folder.
             return {group: card.controls.get(f"<{group}>") for group in groups}
         reference = load_reference(folder, card, parse=True)
@@ -106,7 +106,7 @@ class TokenDataset:
         return {"input_ids": self.manifest["tokenizers"][0]["pad"] or 0, "labels": IGNORED}
 
     def _stamps_of(self, part: Mapping[str, Any]) -> list[str | None]:
-        return [stamp(self.folder / path) for path in part["files"]]
+        return [signature(self.folder / path) for path in part["files"]]
 
     def _reader(self, number: int) -> Reader:
         reader = self._readers.pop(number, None)
@@ -116,7 +116,7 @@ class TokenDataset:
             if rebuilt and read_manifest(self.folder)["files"] != self.manifest["files"]:
                 raise TokenmillError(f"{self.folder} was built again while it was being read. Open it anew.")
             reader = open_files(self.folder, self.manifest, part)
-        if len(self._readers) >= _MOST_OPEN_READERS:
+        if len(self._readers) >= _MAX_OPEN_READERS:
             del self._readers[next(iter(self._readers))]
         self._readers[number] = reader
         return reader

@@ -22,9 +22,9 @@ from tokenmill import __version__
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.runtime import runs
 from tokenmill.runtime.internals import INTERNAL_LOGGER, flush_senders
-from tokenmill.runtime.keeper import Keeper
 from tokenmill.runtime.runner import ShardRunner
 from tokenmill.runtime.server import Shared, in_a_run
+from tokenmill.runtime.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
@@ -39,7 +39,7 @@ _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 @dataclass(frozen=True)
 class Connection:
     client: SyncPrefectClient
-    keeper: Keeper
+    watchdog: Watchdog
     server: str
     """Names the server in notes and messages."""
 
@@ -48,7 +48,7 @@ class Connection:
         flow, runner = copy.copy(flow), ShardRunner()
         flow.version, flow.task_runner = f"{__version__}+{secrets.token_hex(6)}", runner  # type: ignore[assignment]
         ours = {"flow_version": {"any_": [flow.version]}}
-        with runs.watched(self.keeper, self.server, ours):
+        with runs.watched(self.watchdog, self.server, ours):
             try:
                 result = flow(*arguments)
             except httpx.HTTPError:
@@ -70,30 +70,30 @@ class Connection:
 
 
 @contextmanager
-def connect(keeper: Keeper) -> Iterator[Connection]:
+def connect(watchdog: Watchdog) -> Iterator[Connection]:
     """Within this block, Prefect's settings name the server. A failure to reach it is a TokenmillError."""
-    with _explained_by(keeper), ExitStack() as stack:
+    with _explained_by(watchdog), ExitStack() as stack:
         url = get_current_settings().api.url or os.environ.get("PREFECT_API_URL")
         nested = in_a_run() or SyncClientContext.get() is not None
         embedded = not url and not nested
         if not nested:
-            stack.enter_context(temporary_settings(_settings_for(keeper if embedded else None, url)))
+            stack.enter_context(temporary_settings(_settings_for(watchdog if embedded else None, url)))
             stack.callback(_quiet.reset, _quiet.set(True))
             stack.enter_context(_silencer)
         server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
-            hooks = None if nested else {"event_hooks": _Breaker(keeper if embedded else None).hooks}
+            hooks = None if nested else {"event_hooks": _Breaker(watchdog if embedded else None).hooks}
             # Given to the context, the hooks would make every task build two clients of its own, TLS and all.
             client = get_client(httpx_settings=hooks, sync_client=True)
             stack.enter_context(SyncClientContext.get() or SyncClientContext.model_construct(client=client))
             client.hello()
         except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
-            raise TokenmillError(_unreachable(keeper if embedded else None, server, error)) from None
+            raise TokenmillError(_unreachable(watchdog if embedded else None, server, error)) from None
         if not nested:
             stack.enter_context(_senders)
         runs.close_dead_runs(client, server)
         try:
-            yield Connection(client, keeper, server)
+            yield Connection(client, watchdog, server)
         except httpx.HTTPError as error:
             raise TokenmillError(
                 f"Lost the Prefect server ({server}): {_cause(error)}. "
@@ -102,11 +102,11 @@ def connect(keeper: Keeper) -> Iterator[Connection]:
 
 
 @contextmanager
-def _explained_by(keeper: Keeper) -> Iterator[None]:
+def _explained_by(watchdog: Watchdog) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if explanation := keeper.explanation():
+        if explanation := watchdog.explanation():
             raise TokenmillError(explanation) from None
         raise
 
@@ -123,7 +123,7 @@ def read_secret(block: str) -> str:
         ) from None
 
 
-def _settings_for(embedded: Keeper | None, url: str | None) -> dict[Any, Any]:
+def _settings_for(embedded: Watchdog | None, url: str | None) -> dict[Any, Any]:
     settings: dict[str, Any] = {"api.url": url, "cloud.enable_orchestration_telemetry": False}
     if not embedded:
         return settings
@@ -139,7 +139,7 @@ def _settings_for(embedded: Keeper | None, url: str | None) -> dict[Any, Any]:
 class _Breaker:
     """Ends Prefect's retries when they are in vain. A failing flow makes many requests, of a minute each."""
 
-    def __init__(self, embedded: Keeper | None) -> None:
+    def __init__(self, embedded: Watchdog | None) -> None:
         self._embedded, self._unanswered, self._last_try = embedded, 0, 0.0
         self._most = get_current_settings().client.max_retries + 1
         self.hooks: dict[str, list[Any]] = {"request": [self._before], "response": [self._after]}
@@ -168,10 +168,10 @@ def _cause(error: BaseException) -> str:
     return str(error).rstrip(".") or type(error).__name__
 
 
-def _unreachable(keeper: Keeper | None, server: str, error: Exception) -> str:
-    if keeper:
+def _unreachable(watchdog: Watchdog | None, server: str, error: Exception) -> str:
+    if watchdog:
         return (
-            f"The embedded Prefect server did not start: {keeper.failure() or _cause(error)}. "
+            f"The embedded Prefect server did not start: {watchdog.failure() or _cause(error)}. "
             f"It keeps its files under {get_current_settings().home}; PREFECT_HOME moves them."
         )
     return (

@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 
 from tokenmill.engine.core.disk import nearest_existing
-from tokenmill.engine.core.errors import PassingFault, TokenmillError, import_extra
+from tokenmill.engine.core.errors import TokenmillError, TransientError, import_extra
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import scheme_of
 from tokenmill.runtime import node
@@ -37,7 +37,7 @@ class ClusterWorkers:
             self._client = asyncio.run_coroutine_threadsafe(self._connect(), self._loop).result()
             stack.callback(self._disconnect)
             paths = [stack.enter_context(_probe(folder)) for folder in _shared_folders(job)] + _local_inputs(job)
-            self._terms = node.Terms(
+            self._requirements = node.WorkerRequirements(
                 self._client.id, node.installed_versions(), paths, str(Path.cwd()), dict(environment)
             )
             self._wait(self._refuse_unfit())
@@ -52,7 +52,9 @@ class ClusterWorkers:
         return max(1, min(self.threads, self._most or self.threads))
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
-        reply = self._wait(self._submit(node.Errand(self._terms, lane, cloudpickle.dumps((work, arguments)))))
+        reply = self._wait(
+            self._submit(node.RemoteCall(self._requirements, lane, cloudpickle.dumps((work, arguments))))
+        )
         if isinstance(reply, str):
             raise TokenmillError(f"A worker that joined the cluster cannot take part. {reply}.")
         return result_of(reply)
@@ -92,14 +94,14 @@ class ClusterWorkers:
     async def _refuse_unfit(self) -> None:
         # The first question needs only the standard library, in case tokenmill is missing there.
         answers = await self._client.run(metadata.version, "tokenmill", on_error="return")
-        ours = self._terms.versions["tokenmill"]
+        ours = self._requirements.versions["tokenmill"]
         problems = {
             worker: f"it has {f'tokenmill {answer}' if isinstance(answer, str) else 'no tokenmill'}. Install {ours}"
             for worker, answer in answers.items()
             if answer != ours and not isinstance(answer, OSError)  # A worker may be leaving just now.
         }
         if not problems:
-            answers = await self._client.run(node.unmet, self._terms, on_error="return")
+            answers = await self._client.run(node.check_worker, self._requirements, on_error="return")
             problems = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
         if problems:
             worker, problem = min(problems.items())
@@ -116,24 +118,24 @@ class ClusterWorkers:
                 self.threads = await self._count_threads()
             await asyncio.sleep(_SECONDS_BETWEEN_COUNTS)
 
-    async def _submit(self, errand: node.Errand) -> bytes | str:
+    async def _submit(self, errand: node.RemoteCall) -> bytes | str:
         key = f"tokenmill-{errand.lane}-{secrets.token_hex(16)}"
         try:
             # Compute waits for what the other lane brings, so that lane goes first.
-            return await self._client.submit(node.run_errand, errand, key=key, priority=int(errand.lane == "waiting"))
+            return await self._client.submit(node.run_call, errand, key=key, priority=int(errand.lane == "io"))
         except self._distributed.KilledWorker:
-            raise PassingFault("Several of the cluster's workers died while they had this task.") from None
+            raise TransientError("Several of the cluster's workers died while they had this task.") from None
         except ImportError as error:
             raise TokenmillError(f"A worker that joined the cluster cannot take part: {error}.") from None
         except (OSError, CancelledError) as error:
-            raise PassingFault(f"The cluster dropped a task: {error}.") from None
+            raise TransientError(f"The cluster dropped a task: {error}.") from None
 
     def _disconnect(self) -> None:
         async def disconnect() -> None:
             if self._closed and self._client.status == "running":
                 # A worker that misses this notices soon that the build is gone.
                 with suppress(Exception):
-                    await asyncio.wait_for(self._client.run(node.dismiss, self._client.id, on_error="ignore"), 5)
+                    await asyncio.wait_for(self._client.run(node.shutdown_pool, self._client.id, on_error="ignore"), 5)
             await self._client.close()
 
         wait([asyncio.run_coroutine_threadsafe(disconnect(), self._loop)], 10)

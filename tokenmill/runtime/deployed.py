@@ -18,7 +18,7 @@ from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime import runs
 from tokenmill.runtime.client import name_of_server
 from tokenmill.runtime.internals import flush_senders
-from tokenmill.runtime.server import start_keeper
+from tokenmill.runtime.server import start_watchdog
 from tokenmill.runtime.session import Session, open_session
 from tokenmill.runtime.terminal import Reporter, printable
 
@@ -58,11 +58,11 @@ def deployed_session(recipe: Recipe) -> Iterator[Session]:
         recipe = on_a_schedule(recipe)
     ours = {"id": {"any_": [str(context.flow_run.id)]}}
     failure = None
-    with start_keeper() as keeper, runs.watched(keeper, name_of_server(str(context.client.api_url)), ours):
+    with start_watchdog() as watchdog, runs.watched(watchdog, name_of_server(str(context.client.api_url)), ours):
         try:
             with open_session(recipe, _RunLog()) as session:
                 yield session
-        except BaseException as error:  # The flow's own state is for Prefect to set, not for the keeper.
+        except BaseException as error:  # The flow's own state is for Prefect to set, not for the watchdog.
             failure = error
         flush_senders()
         runs.wait_until_none_open(context.client, ours)  # type: ignore[arg-type]

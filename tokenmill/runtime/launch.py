@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.server import exit_on_sigterm, privately, start_keeper, without_collection
+from tokenmill.runtime.server import exit_on_sigterm, privately, start_watchdog, without_collection
 from tokenmill.runtime.session import open_session
 from tokenmill.runtime.terminal import Reporter
 
@@ -18,12 +18,12 @@ def launch(recipe: Recipe, reporter: Reporter) -> Iterator[Callable[..., Any]]:
         stack.enter_context(privately)
         if not recipe.secret:  # Otherwise the session has to wait for the server, which holds the secrets.
             stack.enter_context(open_session(recipe, reporter))
-        keeper = stack.enter_context(start_keeper())
+        watchdog = stack.enter_context(start_watchdog())
         with without_collection():
             from tokenmill.runtime.client import connect
 
         def run(flow: Any, *arguments: Any) -> Any:
-            with connect(keeper) as connection, open_session(recipe, reporter) if recipe.secret else nullcontext():
+            with connect(watchdog) as connection, open_session(recipe, reporter) if recipe.secret else nullcontext():
                 return connection.run(flow, *arguments)
 
         yield run

@@ -36,7 +36,7 @@ def installed_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerRequirements:
     """What a build asks of every machine that works for it."""
 
     client: str
@@ -49,14 +49,14 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Errand:
-    terms: Terms
+class RemoteCall:
+    terms: WorkerRequirements
     lane: Lane
     request: bytes = field(repr=False)
     """Dask logs a failed task's arguments, and this may hold a URL's password."""
 
 
-def unmet(terms: Terms) -> str | None:
+def check_worker(terms: WorkerRequirements) -> str | None:
     """Why this machine cannot work for the build, if it cannot."""
     for name, version in installed_versions().items():
         if version != terms.versions.get(name):
@@ -70,26 +70,26 @@ def unmet(terms: Terms) -> str | None:
     return None
 
 
-def run_errand(errand: Errand) -> bytes | str:
+def run_call(errand: RemoteCall) -> bytes | str:
     """The pickled reply, or else why this machine is unfit."""
     import distributed
 
     terms = errand.terms
     with _lock:
         if terms.client not in _pools:
-            if problem := unmet(terms):
+            if problem := check_worker(terms):
                 return f"{distributed.get_worker().address}: {problem}"
             directory = terms.directory if Path(terms.directory).is_dir() else None
             _pools[terms.client] = LocalWorkers(1, directory=directory, environment=terms.environment)
             watched = distributed.get_worker(), distributed.get_client(), terms.client
             threading.Thread(target=_end_with_build, args=watched, daemon=True).start()
         pool = _pools[terms.client]
-    if errand.lane == "waiting":
+    if errand.lane == "io":
         distributed.secede()  # Gives this thread's place to a task that computes.
     return pool.ask(errand.lane, errand.request)
 
 
-def dismiss(build: str) -> None:
+def shutdown_pool(build: str) -> None:
     """Stop a build's processes. Its closed pool stays, and refuses the tasks that arrive late."""
     with _lock:
         pool = _pools.setdefault(build, LocalWorkers(1))
@@ -97,7 +97,7 @@ def dismiss(build: str) -> None:
 
 
 def _end_with_build(worker: Any, client: Any, build: str) -> None:
-    """A build that is killed cannot dismiss its processes, which must not write on behind its back."""
+    """A build that is killed cannot shutdown_pool its processes, which must not write on behind its back."""
     alive, question_due = True, time.monotonic() + _IDLE_SECONDS
     while alive and not _pools[build].closed:
         time.sleep(0.25)
@@ -109,4 +109,4 @@ def _end_with_build(worker: Any, client: Any, build: str) -> None:
             alive, question_due = False, time.monotonic() + _SECONDS_BETWEEN_QUESTIONS
             with suppress(Exception):
                 alive = client.run_on_scheduler(lambda dask_scheduler: build in dask_scheduler.clients)
-    dismiss(build)
+    shutdown_pool(build)

@@ -1,7 +1,7 @@
 """Sees to it that Prefect's record of a build ends complete, however the build ends.
 
 While a flow runs, a note in this host's folder says which process runs it. Whoever finds the note of a dead
-process closes its runs: the keeper at once or, if the machine itself went down, the next build.
+process closes its runs: the watchdog at once or, if the machine itself went down, the next build.
 """
 
 import os
@@ -22,7 +22,7 @@ from prefect.settings import get_current_settings
 
 from tokenmill.engine.core.files import write_atomically
 from tokenmill.engine.storage.lease import Owner
-from tokenmill.runtime.keeper import Keeper
+from tokenmill.runtime.watchdog import Watchdog
 
 Filter = dict[str, Any]
 """Picks flow runs, in the terms of Prefect's API."""
@@ -55,18 +55,18 @@ def post(client: SyncPrefectClient, path: str, body: Any) -> Any:
 
 
 @contextmanager
-def watched(keeper: Keeper, server: str, runs: Filter) -> Iterator[None]:
+def watched(watchdog: Watchdog, server: str, runs: Filter) -> Iterator[None]:
     """Should this process die inside the block, the runs are closed."""
     note = host_folder() / "runs" / secrets.token_hex(8)
     api, client = get_current_settings().api, get_current_settings().client
     settings = api.to_environment_variables(exclude_unset=True) | client.to_environment_variables(exclude_unset=True)
-    keeper.entrust(str(note), settings)
+    watchdog.register(str(note), settings)
     with suppress(OSError):
         write_atomically(note, msgspec.json.encode(Note(Owner.of(os.getpid()), server, runs)))
     try:
         yield
     except httpx.HTTPError:
-        keeper.entrust(str(note), None)  # The server is lost, so the note stays for the next build.
+        watchdog.register(str(note), None)  # The server is lost, so the note stays for the next build.
         raise
     with suppress(OSError):
         note.unlink()

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from typing import Generic, TypeVar
 
 from tokenmill.engine.core.garbage import collector_paused
-from tokenmill.runtime.keeper import Keeper, Role
+from tokenmill.runtime.watchdog import Role, Watchdog
 
 Value = TypeVar("Value")
 
@@ -89,13 +89,13 @@ def import_prefect_privately() -> None:
         import_module("prefect.main")
 
 
-def _keeper(role: Role) -> AbstractContextManager[Keeper]:
-    return closing(Keeper(role, password=new_password()))
+def _watchdog(role: Role) -> AbstractContextManager[Watchdog]:
+    return closing(Watchdog(role, password=new_password()))
 
 
 privately = Shared(lambda: environment(private_environment()))
 # Prefect sends all of a process's events to one server, so builds in several threads share the embedded one.
-_embedded = Shared(lambda: _keeper("serve" if "prefect.context" in sys.modules else "serve-unless-configured"))
+_embedded = Shared(lambda: _watchdog("serve" if "prefect.context" in sys.modules else "serve-unless-configured"))
 
 
 def _has_own_server() -> bool:
@@ -118,10 +118,10 @@ def in_a_run() -> bool:
 
 
 @contextmanager
-def start_keeper() -> Iterator[Keeper]:
-    """Start the keeper and, if it may be needed, the embedded server inside it. Nothing waits for either."""
-    with privately, _keeper("watch") if _has_own_server() else _embedded as keeper:
-        yield keeper
+def start_watchdog() -> Iterator[Watchdog]:
+    """Start the watchdog and, if it may be needed, the embedded server inside it. Nothing waits for either."""
+    with privately, _watchdog("watch") if _has_own_server() else _embedded as watchdog:
+        yield watchdog
 
 
 @contextmanager

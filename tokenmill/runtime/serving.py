@@ -20,8 +20,8 @@ from tokenmill.runtime import runs
 from tokenmill.runtime.client import Connection, connect, name_of_server
 from tokenmill.runtime.deployed import SERVED_BY
 from tokenmill.runtime.deployments import Deployment, cancel_unclaimed_forms
-from tokenmill.runtime.keeper import NO_TELEMETRY, Keeper
 from tokenmill.runtime.server import environment, exit_on_sigterm, new_password, private_environment
+from tokenmill.runtime.watchdog import NO_TELEMETRY, Watchdog
 
 DEFAULT_PORT = 4200
 _SECONDS_BETWEEN_POLLS = 1
@@ -35,45 +35,45 @@ def serve(deployments: list[Deployment], *, port: int | None, at_once: int | Non
         me = msgspec.json.encode(Owner.of(os.getpid())).decode()
         stack.enter_context(environment(private_environment() | NO_TELEMETRY | _FEW_LOGS | {SERVED_BY: me}))
         own_server = get_current_settings().api.url
-        keeper = stack.enter_context(closing(Keeper("watch") if own_server else _start_server(port)))
-        connection = stack.enter_context(connect(keeper))
+        watchdog = stack.enter_context(closing(Watchdog("watch") if own_server else _start_server(port)))
+        connection = stack.enter_context(connect(watchdog))
         if own_server:
             access = f"The UI is at {name_of_server(get_current_settings().ui_url or own_server)}"
         else:
             # The runs' processes find the server here.
             stack.enter_context(
-                environment({"PREFECT_API_URL": keeper.url, "PREFECT_API_AUTH_STRING": keeper.password})
+                environment({"PREFECT_API_URL": watchdog.url, "PREFECT_API_AUTH_STRING": watchdog.password})
             )
-            stack.enter_context(temporary_settings({"ui_url": keeper.url.removesuffix("/api")}))
-            access = f"Open {keeper.url.removesuffix('/api')}/v2/deployments\n{stack.enter_context(_shown(keeper))}"
+            stack.enter_context(temporary_settings({"ui_url": watchdog.url.removesuffix("/api")}))
+            access = f"Open {watchdog.url.removesuffix('/api')}/v2/deployments\n{stack.enter_context(_shown(watchdog))}"
         runner = Runner("tokenmill", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, limit=at_once)
         registered = [str(deployment.register(runner, connection.client)) for deployment in deployments]
         # On the user's server, another machine may be serving the same deployments.
         if not own_server:
-            stack.enter_context(runs.watched(keeper, connection.server, {"deployment_id": {"any_": registered}}))
+            stack.enter_context(runs.watched(watchdog, connection.server, {"deployment_id": {"any_": registered}}))
             cancel_unclaimed_forms(connection.client)
         without_forms = not own_server and all(deployment.cron for deployment in deployments)
         asyncio.run(_run(runner, connection, f"{greeting}\n{access}\nCtrl-C stops it.", without_forms))
 
 
-def _start_server(port: int | None) -> Keeper:
+def _start_server(port: int | None) -> Watchdog:
     password = f"tokenmill:{new_password()}"
     try:
-        return Keeper("serve-ui", password=password, port=DEFAULT_PORT if port is None else port)
+        return Watchdog("serve-ui", password=password, port=DEFAULT_PORT if port is None else port)
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
-            return Keeper("serve-ui", password=password)
+            return Watchdog("serve-ui", password=password)
         raise TokenmillError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from None
 
 
 @contextmanager
-def _shown(keeper: Keeper) -> Iterator[str]:
+def _shown(watchdog: Watchdog) -> Iterator[str]:
     """How to sign in. Output that is not a terminal may be a log, which must not get the password."""
     if sys.stdout.isatty():
-        yield f"Password: {keeper.password}"
+        yield f"Password: {watchdog.password}"
         return
     with tempfile.NamedTemporaryFile("w", dir=runs.host_folder(), prefix="password-") as file:
-        print(keeper.password, file=file, flush=True)
+        print(watchdog.password, file=file, flush=True)
         yield f"The password is in {file.name}"
 
 
@@ -87,7 +87,7 @@ async def _run(runner: Runner, connection: Connection, greeting: str, without_fo
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     print(greeting, flush=True)
     while not (stop.is_set() or running.done()):
-        if connection.server == runs.EMBEDDED and (failure := connection.keeper.failure(0)):
+        if connection.server == runs.EMBEDDED and (failure := connection.watchdog.failure(0)):
             running.cancel()
             raise TokenmillError(f"The Prefect server stopped: {failure}.")
         if without_forms:  # The UI still shows those of an earlier `tokenmill ui`.

@@ -10,12 +10,12 @@ from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.engine.storage.previous import REPORT
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def _first(entries: list[str]) -> list[str]:
-    more = len(entries) - _MOST_LISTED
-    return [*entries[:_MOST_LISTED], f"and {more:,} more"] if more > 1 else entries
+    more = len(entries) - _MAX_LISTED
+    return [*entries[:_MAX_LISTED], f"and {more:,} more"] if more > 1 else entries
 
 
 def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:
@@ -27,7 +27,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     }
     facts["dropped"] = describe_drops(manifest) or "nothing"
     if documents["dropped"].get("bad_record"):
-        facts["dropped"] += f"; see {folders.shown(folders.home / REJECTS)}"
+        facts["dropped"] += f"; see {folders.shown(folders.manifest_dir / REJECTS)}"
     if run["eos"]:
         facts["EOS"] = run["eos"]
     if padding := padding_rate(manifest):
@@ -44,7 +44,7 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
         facts["mix"] = ", ".join(_first(shares))
     if found := findings(manifest):
         facts["report"] = (
-            f"{folders.shown(folders.home / REPORT)} points out {len(found)} thing{'s' * (len(found) > 1)} to check"
+            f"{folders.shown(folders.manifest_dir / REPORT)} points out {len(found)} thing{'s' * (len(found) > 1)} to check"
         )
     return [
         f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",

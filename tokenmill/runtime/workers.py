@@ -14,11 +14,11 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import cloudpickle
 
-from tokenmill.engine.core.errors import PassingFault
+from tokenmill.engine.core.errors import TransientError
 from tokenmill.runtime.children import start_python
 
 Result = TypeVar("Result")
-Lane = Literal["compute", "waiting"]
+Lane = Literal["compute", "io"]
 """Work that mostly waits, for the network or for other work, must not keep a core's worker from computing."""
 
 _ENVIRONMENT = {
@@ -38,7 +38,7 @@ class Workers(Protocol):
         """How many can compute at once."""
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Run a function on a worker and wait for it. A worker's death is a PassingFault."""
+        """Run a function on a worker and wait for it. A worker's death is a TransientError."""
 
     def warm(self, most: int, work: Callable[..., object], *arguments: Any) -> None:
         """Have up to `most` workers start on a function, whose result and errors do not matter."""
@@ -108,7 +108,7 @@ class Worker:
             status = self._process.returncode
             killed = status == -signal.SIGKILL
             cause = "was killed, perhaps for lack of memory" if killed else f"died with status {status}"
-            raise PassingFault(f"A worker process {cause}.") from None
+            raise TransientError(f"A worker process {cause}.") from None
 
     def kill(self) -> None:
         self._process.kill()
@@ -125,7 +125,7 @@ class LocalWorkers:
         self.count = count or usable_cores()
         self._cores = threading.Semaphore(self.count)
         self._lock = threading.Lock()
-        self._idle: dict[Lane, list[Worker]] = {"compute": [], "waiting": []}
+        self._idle: dict[Lane, list[Worker]] = {"compute": [], "io": []}
         self._all: set[Worker] = set()
         self.closed = False
 

@@ -24,13 +24,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from tokenmill.runtime.watchdog import NO_TELEMETRY
+
 import tokenmill.engine
 from tests.production.faults import kinds
 from tests.production.faults.forked import Plan, run_build
 from tests.support import sample_texts, write_jsonl
 from tokenmill import Recipe
 from tokenmill.engine.recipe.job import CACHE_FOLDER
-from tokenmill.runtime.keeper import NO_TELEMETRY
 
 RECIPES = {
     "megatron": {"validation": 0.2},

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 from tokenmill import TokenmillError, build
-from tokenmill.engine.core.errors import PassingFault
+from tokenmill.engine.core.errors import TransientError
 from tokenmill.runtime import worker, workers
 
 _SPARE_WORKERS = 6
@@ -110,7 +110,7 @@ def _be_the_flow(recipe, plan, sides, struck, report):
         plan.prepare()
         build(recipe)
         how = "built"
-    except (TokenmillError, PassingFault, OSError) as error:
+    except (TokenmillError, TransientError, OSError) as error:
         how = f"refused: {error}"
     except BaseException:
         how = f"crashed: {traceback.format_exc()}"

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tokenmill.engine.core.files import unseal
+from tokenmill.engine.core.files import decode_checked
 
 
-def read_sealed(path: Path, kind: Any) -> Any:
-    """The record that `seal` wrote to this file, or None if it is missing or damaged."""
+def read_checked(path: Path, kind: Any) -> Any:
+    """The record that `encode_checked` wrote to this file, or None if it is missing or damaged."""
     try:
-        return unseal(path.read_text("utf-8"), kind)
+        return decode_checked(path.read_text("utf-8"), kind)
     except (FileNotFoundError, ValueError):
         return None
 

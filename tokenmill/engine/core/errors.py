@@ -4,7 +4,7 @@ import errno
 from importlib import import_module
 from types import ModuleType
 
-_PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH}
+_TRANSIENT_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH}
 
 
 class TokenmillError(Exception):
@@ -15,21 +15,21 @@ class Blocked(TokenmillError):
     """A service refuses all further requests, so the other files are not tried."""
 
 
-class PassingFault(Exception):
+class TransientError(Exception):
     """A fault that may be gone in a moment, so the task is retried."""
 
 
-class StartOver(Exception):
+class StaleStateError(Exception):
     """What the build relied on no longer holds, so it goes through its stages again.
 
     Whoever raises this first removes or marks what was wrong. Everything else is then found in the cache.
     """
 
 
-def is_passing(error: object) -> bool:
-    if isinstance(error, PassingFault | ConnectionError | TimeoutError):
+def is_transient(error: object) -> bool:
+    if isinstance(error, TransientError | ConnectionError | TimeoutError):
         return True
-    return isinstance(error, OSError) and error.errno in _PASSING_ERRNOS
+    return isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

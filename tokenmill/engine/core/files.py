@@ -1,4 +1,4 @@
-"""Checksums, keys, stamps and atomic writes."""
+"""Checksums, keys, signatures and atomic writes."""
 
 import os
 import secrets
@@ -18,7 +18,7 @@ READ_SIZE = 1 << 20
 _MOUNTS = Path("/proc/self/mountinfo")
 _RENUMBERING_FILE_SYSTEMS = ("fuse", "virtiofs", "9p", "vfat", "exfat")
 
-_let_go_lately: deque[tuple[Path, int, int]] = deque(maxlen=8)
+_dropped_lately: deque[tuple[Path, int, int]] = deque(maxlen=8)
 
 
 def new_checksum() -> xxhash.xxh3_128:
@@ -52,7 +52,7 @@ def checksum_range(path: Path | str, start: int = 0, size: int | None = None) ->
     return digest.hexdigest()
 
 
-def stamp(path: Path | str) -> str | None:
+def signature(path: Path | str) -> str | None:
     """A string that changes whenever the file's content may have, or None if there is no such file."""
     try:
         status = os.stat(path)  # noqa: PTH116 - called for every input file, and Path() costs more than stat
@@ -62,9 +62,9 @@ def stamp(path: Path | str) -> str | None:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{inode}"
 
 
-def still_has_stamp(path: Path | str, recorded: str | None) -> bool:
-    """For a stamp that another host may have taken, which may see the same file under another inode number."""
-    return (stamp(path) or "").rpartition("-")[0] == (recorded or "").rpartition("-")[0]
+def still_has_signature(path: Path | str, recorded: str | None) -> bool:
+    """For a signature that another host may have taken, which may see the same file under another inode number."""
+    return (signature(path) or "").rpartition("-")[0] == (recorded or "").rpartition("-")[0]
 
 
 @cache
@@ -86,15 +86,15 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def let_go(path: Path, offset: int, size: int) -> None:
+def drop_page_cache(path: Path, offset: int, size: int) -> None:
     """Start the disk on bytes that the build is done with, and free their pages for the next ones.
 
     Streaming through a few pages costs a fraction of filling fresh ones, and leaves the final sync little to do.
     Only pages that have reached the disk are freed, so each call comes back to the last few stretches.
     """
     if size and hasattr(os, "posix_fadvise"):
-        _let_go_lately.append((path, offset, size))
-        for earlier, start, length in list(_let_go_lately):
+        _dropped_lately.append((path, offset, size))
+        for earlier, start, length in list(_dropped_lately):
             with suppress(OSError), earlier.open("rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
@@ -124,14 +124,14 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
         file.write(data)
 
 
-def seal(record: Any) -> str:
+def encode_checked(record: Any) -> str:
     """A record as text that carries its own checksum."""
     body = msgspec.json.encode(record)
     return checksum(body) + body.decode()
 
 
-def unseal(text: str, kind: Any) -> Any:
-    """The record that `seal` wrote. Raises ValueError if a single character of it has changed."""
+def decode_checked(text: str, kind: Any) -> Any:
+    """The record that `encode_checked` wrote. Raises ValueError if a single character of it has changed."""
     body = text[32:].encode()
     if checksum(body) != text[:32]:
         raise ValueError("the record does not match its checksum")

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 
-class Outcome(Struct, kw_only=True):
+class StepResult(Struct, kw_only=True):
     """Base of every task's result."""
 
-    stamps: dict[str, str | None] = {}
+    signatures: dict[str, str | None] = {}
     """The files that the result stands for, by path from the cache folder. It stays cached while they match."""
 
     reused: bool = False
@@ -22,7 +22,7 @@ class Outcome(Struct, kw_only=True):
     """Bytes handled. These three feed the throughput figures."""
 
 
-def timed(work: Callable[..., Outcome], *arguments: Any) -> tuple[Outcome, float]:
+def timed(work: Callable[..., StepResult], *arguments: Any) -> tuple[StepResult, float]:
     """Run work and time it, in the worker, so that waiting for one does not count."""
     began = time.perf_counter()
     return work(*arguments), time.perf_counter() - began

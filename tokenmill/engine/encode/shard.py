@@ -14,7 +14,7 @@ from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.encode.units import Units, combine_hashes, hash_texts, prepared, unit_kind
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping import holdout
@@ -24,7 +24,7 @@ from tokenmill.engine.storage import store
 from tokenmill.engine.tokenizers import open_encoder
 
 
-class Stored(Outcome):
+class StoredShard(StepResult):
     key: str
     counts: Counts
     extents: tuple[store.Extent, ...] = ()
@@ -54,7 +54,7 @@ def entry_key(job: Job, content_key: str) -> str:
     return key_of(content_key, settings_key(job))
 
 
-def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
+def tokenize_shard(job: Job, shard: Shard, share: float) -> StoredShard:
     """Store a shard's tokens, unless they are there. `share` bounds its part of the input from above."""
     key = entry_key(job, sources.content_key(job, shard))
     reused = store.is_intact(job, key) or remote_cache.pull(job, key)
@@ -66,10 +66,10 @@ def tokenize_shard(job: Job, shard: Shard, share: float) -> Stored:
             tokenizer.finish()
     remote_cache.push(job, key)
     entry_file = store.Entry(job, key)
-    stored: Stored = entry_file.details(Stored)
+    stored: StoredShard = entry_file.details(StoredShard)
     if stored.last_rejected_file is not None:
         refuse_unless_skipping(job, shard, rejects_in(entry_file))
-    return msgspec.structs.replace(stored, reused=reused, stamps=job.folders.stamps(entry_file.path))
+    return msgspec.structs.replace(stored, reused=reused, signatures=job.folders.signatures(entry_file.path))
 
 
 def rejects_in(entry: store.Entry) -> Iterator[Reject]:
@@ -93,12 +93,12 @@ class ShardTokenizer:
         self.encoders = [
             open_encoder(job, each, seed=key, share=share, parse=job.recipe.parses_controls) for each in job.tokenizers
         ]
-        self.stored = Stored(key=key, counts={}, size=size)
+        self.stored = StoredShard(key=key, counts={}, size=size)
         self.counts: Counter[str] = Counter()
         self._rejects: list[bytes] = []
         """Batch by batch and compressed, since every record of a shard may be bad."""
 
-    def finish(self) -> Stored:
+    def finish(self) -> StoredShard:
         for encoder in self.encoders:
             encoder.finish()
             self.stored.audited += encoder.audited

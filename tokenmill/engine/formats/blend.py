@@ -56,7 +56,7 @@ def _blends(job: Job, prefixes: Sequence[_Prefix]) -> dict[str, list[str]]:
     blends = {}
     for split in dict.fromkeys(prefix.split for prefix in prefixes):
         members = [prefix for prefix in prefixes if prefix.split == split]
-        words = [os.path.normpath(job.folders.home / prefix.path).removesuffix(".bin") for prefix in members]
+        words = [os.path.normpath(job.folders.manifest_dir / prefix.path).removesuffix(".bin") for prefix in members]
         # Without weights Megatron takes each file once, as held-out data should be.
         if split == "train" and job.recipe.weights:
             pairs = zip(_weights(job.recipe, members), words, strict=True)
@@ -77,7 +77,9 @@ def _weights(recipe: Recipe, prefixes: Sequence[_Prefix]) -> list[float]:
 def usage(job: Job, splits: Mapping[str, Any], fingerprint: str) -> str:
     """Megatron's arguments, given the manifest's splits."""
     if not job.folders.remote_out:
-        return shlex.join(["--per-split-data-args-path", str(job.folders.home / BLEND), *evaluation_arguments(splits)])
+        return shlex.join(
+            ["--per-split-data-args-path", str(job.folders.manifest_dir / BLEND), *evaluation_arguments(splits)]
+        )
     # Megatron cannot open the file in a bucket, so the line holds what the file does.
     prefixes = [
         _Prefix(split, part["group"], part["counts"].get("tokens", 0), part["files"][0])

@@ -14,7 +14,7 @@ from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.tokenizers import Tokenizer
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 
 class Datatrove(Bare):
@@ -64,7 +64,7 @@ class Datatrove(Bare):
 def _loads_by_name(tokenizer: Tokenizer) -> bool:
     """Whether `AutoTokenizer` takes the name: not a single file, nor a name that only Megatron or tokenmill knows."""
     path = Path(tokenizer.name).expanduser()
-    if Card.read(Path(tokenizer.folder)).kind in ("sentencepiece", "bytes"):
+    if TokenizerInfo.read(Path(tokenizer.folder)).kind in ("sentencepiece", "bytes"):
         return False
     return path.is_dir() or not (path.is_file() or re.fullmatch(r"megatron-[^/]*", tokenizer.name))
 

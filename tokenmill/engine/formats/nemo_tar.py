@@ -20,7 +20,7 @@ from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage.slices import Stream
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 _KEYS = ("src", "tgt")
 _BLOCK = 512
@@ -130,7 +130,7 @@ def _missing_language_symbols(job: Job) -> list[str]:
     symbols = sorted({f"<{source.language}>" for source in job.recipe.sources if source.language})
     folder = Path(job.tokenizer.folder)
     # NeMo adds the symbols to its byte-level tokenizer itself.
-    if not symbols or (card := Card.read(folder)).kind == "bytes":
+    if not symbols or (card := TokenizerInfo.read(folder)).kind == "bytes":
         return []
     from tokenmill.engine.tokenizers.loaded import reference_in
 

@@ -18,8 +18,8 @@ from tokenmill.engine.formats.trace import Trace
 
 IGNORED = -100
 """The label that PyTorch's losses pass over."""
-_TOKENS_AT_A_TIME = 1 << 21
-_MOST_ROWS_AT_A_TIME = 1 << 16
+_TOKENS_PER_CHUNK = 1 << 21
+_MAX_ROWS_PER_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,10 @@ class Reader(ABC):
         """All rows, or those from `start` up to `stop`, few enough at a time to bound memory."""
         stop = len(self) if stop is None else stop
         width = self.manifest["recipe"]["seq_len"]
-        for first in range(start, stop, _MOST_ROWS_AT_A_TIME):
-            last = min(first + _MOST_ROWS_AT_A_TIME, stop)
+        for first in range(start, stop, _MAX_ROWS_PER_CHUNK):
+            last = min(first + _MAX_ROWS_PER_CHUNK, stop)
             lengths = np.full(last - first, width) if width else self.text_lengths(first, last)
-            cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // _TOKENS_AT_A_TIME, prepend=-1))
+            cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // _TOKENS_PER_CHUNK, prepend=-1))
             for begin, end in pairwise([*(first + cuts).tolist(), last]):
                 yield self.read(begin, end)
                 self.release()

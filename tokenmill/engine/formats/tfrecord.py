@@ -41,7 +41,7 @@ class TfRecord(Format):
         return {self.path(files): [Section(BULK)]}
 
     def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
-        return f"tokenmill.loaders.tf_dataset({str(self.job.folders.home)!r}, batch_size=32)"
+        return f"tokenmill.loaders.tf_dataset({str(self.job.folders.manifest_dir)!r}, batch_size=32)"
 
 
 def _tagged(tag: int, head: bytes, rest: int) -> bytes:

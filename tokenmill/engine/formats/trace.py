@@ -62,7 +62,7 @@ def length_histogram(counts: Mapping[str, int]) -> dict[int, int]:
 
 
 def layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
-    path = job.folders.home / "trace" / f"{files.stream}-{files.number:05d}.trace"
+    path = job.folders.manifest_dir / "trace" / f"{files.stream}-{files.number:05d}.trace"
     header = MAGIC + counts.get("rows", 0).to_bytes(8, "little")
     return {os.path.relpath(path, job.folders.out): [header, Section("trace_ends", "traced"), Section("trace")]}
 

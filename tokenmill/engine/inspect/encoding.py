@@ -25,7 +25,7 @@ from tokenmill.engine.tokenizers import Tokenizer, open_encoder
 from tokenmill.engine.tokenizers.contract import REFERENCE
 
 # Finding a line means reading up to it. Past this much, only one file of each further source is opened.
-_MOST_INPUT_BYTES = 2 << 30
+_MAX_INPUT_BYTES = 2 << 30
 
 
 @dataclass
@@ -50,7 +50,7 @@ class _Written:
 def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Comparison:
     """Raises TokenmillError if nothing can be compared."""
     job, comparison = _job(output, scratch), Comparison()
-    listings, budget = {}, _MOST_INPUT_BYTES
+    listings, budget = {}, _MAX_INPUT_BYTES
     for (source, file), written in _sample(output, rows, seed).items():
         described = output.manifest["inputs"][source]["files"][file]
         if budget < 0 and source in listings:
@@ -69,7 +69,7 @@ def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Compa
 
 def _job(output: Output, scratch: Path) -> Job:
     manifest = output.manifest
-    recipe = make_recipe(manifest["recipe"] | {"out": str(output.home)})
+    recipe = make_recipe(manifest["recipe"] | {"out": str(output.manifest_dir)})
     if recipe.train_punkt:
         raise TokenmillError("The build trained its own Punkt, without which its sentences cannot be found again.")
     tokenizers = []
@@ -82,7 +82,7 @@ def _job(output: Output, scratch: Path) -> Job:
         }
         local = {"folder": str(output.tokenizer_folder(column)), "engine": REFERENCE}
         tokenizers.append(msgspec.convert(facts | variation | local, Tokenizer))
-    return with_punkt(Job(recipe, Folders(output.home, output.home, scratch), tuple(tokenizers)))
+    return with_punkt(Job(recipe, Folders(output.manifest_dir, output.manifest_dir, scratch), tuple(tokenizers)))
 
 
 def _sample(output: Output, rows: int, seed: int) -> dict[tuple[int, int], list[_Written]]:

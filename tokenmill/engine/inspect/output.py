@@ -36,15 +36,15 @@ class Part:
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.output.home / self.described["trace"])
+        return Trace(self.output.manifest_dir / self.described["trace"])
 
     def open(self) -> Reader:
-        return open_files(self.output.home, self.output.manifest, self.described)
+        return open_files(self.output.manifest_dir, self.output.manifest, self.described)
 
 
 @dataclass(frozen=True)
 class Output:
-    home: Path
+    manifest_dir: Path
     manifest: Manifest
     loaded_from: tuple[str, ...] = ()
     """During a build: the originals of the tokenizers' folders, which its workers have loaded already."""
@@ -61,7 +61,7 @@ class Output:
     def run(self) -> dict[str, Any]:
         """What run.json says. The data does not depend on it, so it may be missing."""
         with suppress(OSError, ValueError):
-            return msgspec.json.decode((self.home / RUN).read_bytes(), type=dict[str, Any])
+            return msgspec.json.decode((self.manifest_dir / RUN).read_bytes(), type=dict[str, Any])
         return {}
 
     @cached_property
@@ -78,7 +78,7 @@ class Output:
         """The part that holds a row of a split, and the row's number in it."""
         splits = self.manifest["splits"]
         if split not in splits:
-            raise TokenmillError(f"{self.home} has no {split} split. Pass --split {' or '.join(splits)}.")
+            raise TokenmillError(f"{self.manifest_dir} has no {split} split. Pass --split {' or '.join(splits)}.")
         for part in self.parts:
             if part.split == split and 0 <= row - part.first_row < part.rows:
                 return part, row - part.first_row
@@ -93,7 +93,7 @@ class Output:
     def tokenizer_folder(self, column: int) -> Path:
         if self.loaded_from:
             return Path(self.loaded_from[column])
-        return self.home / self.manifest["tokenizers"][column]["folder"]
+        return self.manifest_dir / self.manifest["tokenizers"][column]["folder"]
 
 
 def local_folder(folder: str | Path) -> Path:

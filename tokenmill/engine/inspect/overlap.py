@@ -10,10 +10,10 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import ORIGIN
 from tokenmill.engine.inspect.output import Output
-from tokenmill.engine.storage.indirect import by_holder
+from tokenmill.engine.storage.indirect import by_entry
 from tokenmill.engine.storage.slices import SPLITS
 
-_AT_A_TIME = 1 << 21
+_PER_CHUNK = 1 << 21
 _SIEVE_BITS = 27
 _SEEN = np.dtype([("hash", "<u8", (2,)), ("split", "u1"), ("origin", ORIGIN)])
 
@@ -38,13 +38,13 @@ def find_overlaps(output: Output) -> list[str]:
 
 def _buckets(output: Output) -> Iterator[Array]:
     """The documents that may be in two splits, in groups that fit in memory and share no hash."""
-    count = -(-output.manifest["documents"]["written"] // _AT_A_TIME)
+    count = -(-output.manifest["documents"]["written"] // _PER_CHUNK)
     # A sieve of the held-out hashes turns nearly all training documents away before they are written anywhere.
     sieve = np.zeros(1 << _SIEVE_BITS, bool)
     with TemporaryDirectory(prefix="tokenmill-verify-") as folder:
         for part in sorted(output.parts, key=lambda part: part.split == "train"):
-            for start in range(0, part.trace.size, _AT_A_TIME):
-                records = part.trace.records(start, min(start + _AT_A_TIME, part.trace.size))
+            for start in range(0, part.trace.size, _PER_CHUNK):
+                records = part.trace.records(start, min(start + _PER_CHUNK, part.trace.size))
                 cells = records["hash"][:, 0] >> np.uint64(64 - _SIEVE_BITS)
                 if part.split != "train":
                     sieve[cells] = True
@@ -52,7 +52,7 @@ def _buckets(output: Output) -> Iterator[Array]:
                 seen = np.empty(len(records), _SEEN)
                 seen["hash"], seen["origin"] = records["hash"], records["origin"]
                 seen["split"] = SPLITS.index(part.split)
-                for bucket, mine in by_holder((seen["hash"][:, 1] % np.uint64(count)).astype(np.int64)):
+                for bucket, mine in by_entry((seen["hash"][:, 1] % np.uint64(count)).astype(np.int64)):
                     with Path(folder, str(bucket)).open("ab") as file:
                         seen[mine].tofile(file)
         for path in sorted(Path(folder).iterdir()):

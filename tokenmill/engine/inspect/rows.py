@@ -11,7 +11,7 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.output import Output, Part
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 
 Kind = Literal["text", "special", "padding", "skipped"]
@@ -132,7 +132,7 @@ def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
 
 def _spell(output: Output, column: int, ids: list[int]) -> list[str]:
     folder, recipe = output.tokenizer_folder(column), output.manifest["recipe"]
-    card = Card.read(folder)
+    card = TokenizerInfo.read(folder)
     if card.remote_code:  # Looking at a build must not run the code that came with it.
         return [f"<{token}>" for token in ids]
     # In the build's own mode, which its workers have loaded already. That mode may not know the special tokens.

@@ -19,12 +19,12 @@ from tokenmill.engine.inspect.encoding import compare_sample
 from tokenmill.engine.inspect.output import Output, Part, local_folder
 from tokenmill.engine.inspect.overlap import find_overlaps
 from tokenmill.engine.storage.manifest import MANIFEST
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
-_MOST_THREADS = 8
-_RECORDS_AT_A_TIME = 1 << 20
+_MAX_THREADS = 8
+_RECORDS_PER_CHUNK = 1 << 20
 _TOKENS_PER_CALL = 1 << 28
-_MOST_REASONS = 3
+_MAX_REASONS = 3
 
 
 class Check(Struct):
@@ -51,7 +51,7 @@ def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote
     except TokenmillError as error:
         return Verification(False, [Check.of("manifest", "", [str(error)])], [])
 
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
         checks = [Check.of("manifest", "matches its own checksum", []), _checksums(output, pool), _ledger(output)]
         for name, check in {
             "structure": lambda: _structure(output, pool),
@@ -66,7 +66,7 @@ def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote
 
 def _checksums(output: Output, pool: Executor) -> Check:
     records = output.manifest["files"] + output.manifest["support_files"]
-    problems = [f"{path} {problem}." for path, problem in damaged_files(output.home, records, pool).items()]
+    problems = [f"{path} {problem}." for path, problem in damaged_files(output.manifest_dir, records, pool).items()]
     return Check.of("checksums", f"{len(records):,} files, {sum(each['size'] for each in records):,} bytes", problems)
 
 
@@ -135,8 +135,8 @@ def _stray_id(stored: StoredRows, highest: np.ndarray) -> int | None:
 
 
 def _documents_in(part: Part) -> int:
-    trace, starts = part.trace, range(0, part.trace.size, _RECORDS_AT_A_TIME)
-    pieces = (trace.records(start, min(start + _RECORDS_AT_A_TIME, trace.size)) for start in starts)
+    trace, starts = part.trace, range(0, part.trace.size, _RECORDS_PER_CHUNK)
+    pieces = (trace.records(start, min(start + _RECORDS_PER_CHUNK, trace.size)) for start in starts)
     return sum(int(np.count_nonzero(records["offset"] == 0)) for records in pieces)
 
 
@@ -152,13 +152,13 @@ def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -
     try:
         # The folder may be someone else's, so its builder's consent to run code is not this user's.
         folders = map(output.tokenizer_folder, range(len(output.manifest["tokenizers"])))
-        if not trust_remote_code and any(Card.read(folder).remote_code for folder in folders):
+        if not trust_remote_code and any(TokenizerInfo.read(folder).remote_code for folder in folders):
             return Check("encoding", "skipped", "as the tokenizer runs its own code; --trust-remote-code lets it")
         with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:
             comparison = compare_sample(output, sample, seed, Path(scratch))
     except TokenmillError as error:
         return Check("encoding", "skipped", str(error))
-    reasons = "; ".join(reason for reason, _ in comparison.skipped.most_common(_MOST_REASONS))
+    reasons = "; ".join(reason for reason, _ in comparison.skipped.most_common(_MAX_REASONS))
     if not comparison.matched and not comparison.problems:
         return Check("encoding", "skipped", f"as the inputs are not at hand: {reasons}")
     detail = f"{comparison.matched:,} sampled documents match the reference tokenizer"
@@ -169,7 +169,7 @@ def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -
 
 def _strays(output: Output) -> Iterator[str]:
     """Trainers glob a split's folder, so whatever else lies there may be taken for data."""
-    listed = {output.home / record["path"] for record in output.manifest["files"]}
+    listed = {output.manifest_dir / record["path"] for record in output.manifest["files"]}
     for folder in sorted({path.parent for path in listed if path.parent.name in output.manifest["splits"]}):
         if strays := sorted(path.name for path in folder.glob("*") if path not in listed and path.is_file()):
             yield f"{folder} also holds files that are not the build's, such as {strays[0]}: {len(strays):,} in all."

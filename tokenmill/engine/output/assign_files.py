@@ -14,7 +14,7 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import FileSet, Format
 from tokenmill.engine.packing import plan_rows
@@ -30,7 +30,7 @@ from tokenmill.engine.storage.slices import SPLITS, Stream
 _FEW = 64
 
 
-class Packed(Outcome):
+class Packed(StepResult):
     """A plan's totals; `tokens` includes padding. The plan is cheaper to make again than to store and guard."""
 
     rows: int

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.core.files import key_of, stamp
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.files import key_of, signature
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.output.commit import Journal
 from tokenmill.engine.output.staging import staged_path
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
-from tokenmill.engine.sources.remote_file import patiently
+from tokenmill.engine.sources.remote_file import with_retries
 from tokenmill.engine.storage.bucket import Bucket
 from tokenmill.engine.storage.destination import StagedFile
 
@@ -36,15 +36,15 @@ class Piece(Struct):
     """In the bucket. Equal content has an equal name, so an upload that was cut short goes on where it stopped."""
 
 
-class Uploaded(Outcome):
+class Uploaded(StepResult):
     name: str
-    stamp: str | None
+    signature: str | None
 
 
 def cut_into_pieces(folders: Folders, journal: Journal) -> Iterator[Piece]:
     for path in journal.moves:
         staged = staged_path(folders, path)
-        size, content = staged.stat().st_size, journal.built.files[path].content or stamp(staged)
+        size, content = staged.stat().st_size, journal.built.files[path].content or signature(staged)
         step = max(PIECE_SIZE, -(-size // _MAX_PIECES))
         for start in range(0, max(size, 1), step):
             yield Piece(path, start, min(step, size - start), f"{UPLOADS}/{key_of(path, content, start, step)}")
@@ -53,7 +53,7 @@ def cut_into_pieces(folders: Folders, journal: Journal) -> Iterator[Piece]:
 def upload_piece(job: Job, piece: Piece) -> Uploaded:
     bucket = Bucket(job.folders.remote_out)
     bucket.upload(piece.name, staged_path(job.folders, piece.path), piece.start, piece.size)
-    return Uploaded(name=piece.name, stamp=bucket.stamp(piece.name), size=piece.size)
+    return Uploaded(name=piece.name, signature=bucket.signature(piece.name), size=piece.size)
 
 
 class BucketFolder:
@@ -61,34 +61,34 @@ class BucketFolder:
 
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
-        self._list = cache(lambda folder: patiently(partial(bucket.list, folder)))
+        self._list = cache(lambda folder: with_retries(partial(bucket.list, folder)))
 
-    def stamp(self, path: str) -> str | None:
+    def signature(self, path: str) -> str | None:
         return self._list(posixpath.dirname(path)).get(path)
 
     def size(self, path: str) -> int | None:
-        return patiently(partial(self._bucket.size, path))
+        return with_retries(partial(self._bucket.size, path))
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> Iterator[bytes]:
         return self._bucket.chunks(path, start, (self.size(path) or 0) - start if size is None else size)
 
     def write(self, path: str, content: bytes) -> None:
-        patiently(partial(self._bucket.write, path, content))
+        with_retries(partial(self._bucket.write, path, content))
         self.sync()
 
     def remove(self, path: str) -> None:
-        patiently(partial(self._bucket.remove, path))
+        with_retries(partial(self._bucket.remove, path))
 
     def move(self, path: str, new_path: str) -> None:
-        patiently(partial(self._bucket.join, new_path, [path]))
+        with_retries(partial(self._bucket.join, new_path, [path]))
         self.remove(path)
 
     def is_published(self, path: str, staged: StagedFile) -> bool:
         return False  # The pieces outlive the journal.
 
     def publish(self, path: str, source: Path, staged: StagedFile) -> bool:
-        if intact := all(stamp and self.stamp(name) == stamp for name, stamp in staged.pieces.items()):
-            patiently(partial(self._bucket.join, path, list(staged.pieces)))
+        if intact := all(signature and self.signature(name) == signature for name, signature in staged.pieces.items()):
+            with_retries(partial(self._bucket.join, path, list(staged.pieces)))
         return intact
 
     def sync(self, paths: Iterable[str] = ()) -> None:

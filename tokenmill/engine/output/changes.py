@@ -12,7 +12,7 @@ def describe_changes(previous: Previous, journal: Journal) -> list[str]:
     folders = previous.folders
 
     def shown(path: str) -> str:
-        return folders.shown(os.path.normpath(folders.home / path))
+        return folders.shown(os.path.normpath(folders.manifest_dir / path))
 
     notes = _replaced(previous, journal)
     if journal.left:

@@ -13,8 +13,8 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from tokenmill.engine.core.errors import StartOver, TokenmillError
-from tokenmill.engine.core.files import seal, sync, unseal
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
+from tokenmill.engine.core.files import decode_checked, encode_checked, sync
 from tokenmill.engine.output import staging
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.storage.destination import Destination, StagedFile
@@ -36,15 +36,15 @@ class Journal(Struct):
     left: list[str] = []
     """The previous build's files that someone has changed. They are no longer ours, so they stay."""
     seen: dict[str, str | None] = {}
-    """The stamps of the files to be replaced or removed, when that was decided."""
+    """The signatures of the files to be replaced or removed, when that was decided."""
 
 
 def prepare(previous: Previous, built: Built, derived: Mapping[str, Path | None]) -> Journal:
     """Decide what a commit will do, given where trainers keep what they derive from each data file."""
     folders, destination, before = previous.folders, previous.destination, previous.built.files
     destination.sync()
-    previous.refuse_foreign(built.files)
-    seen = {path: destination.stamp(path) for path in before.keys() | built.files.keys()}
+    previous.check_not_overwriting(built.files)
+    seen = {path: destination.signature(path) for path in before.keys() | built.files.keys()}
     altered = {path for path in before if seen[path] and not previous.is_ours(path)}
     gone = [path for path in before if path not in built.files]
     journal = Journal(built, {}, [path for path in gone if path not in altered], {}, seen=seen)
@@ -52,17 +52,19 @@ def prepare(previous: Previous, built: Built, derived: Mapping[str, Path | None]
     for path, owned in built.files.items():
         same = path in before and owned.content is not None and owned.content == before[path].content
         if same and seen[path] and path not in altered:
-            owned.stamp = seen[path]
+            owned.signature = seen[path]
         elif owned.content is None or staging.staged_path(folders, path).exists():
             journal.moves[path] = StagedFile(0, 0)
         else:
-            raise StartOver(f"{path} changed during the build")
+            raise StaleStateError(f"{path} changed during the build")
         if path in altered:
             journal.set_aside[path] = _aside(path)
         if (path in altered or not same) and (stale := derived.get(path)) and stale.exists():
             names = (stale.with_name(f"{stale.name}.stale-{number}") for number in count(1))
             aside = next(name for name in names if not name.exists())
-            journal.set_aside[os.path.relpath(stale, folders.home)] = os.path.relpath(aside, folders.home)
+            journal.set_aside[os.path.relpath(stale, folders.manifest_dir)] = os.path.relpath(
+                aside, folders.manifest_dir
+            )
     return journal
 
 
@@ -77,18 +79,18 @@ def commit(folders: Folders, destination: Destination, lock: Lock, journal: Jour
         staged.size, staged.modified = status.st_size, status.st_mtime_ns
     sync(staging.staged_path(folders, MANIFEST).parent)
     lock.confirm()
-    destination.write(_JOURNAL, seal(journal).encode())
+    destination.write(_JOURNAL, encode_checked(journal).encode())
     if lost := _apply(folders, destination, lock, journal):
         raise TokenmillError(
-            f"The staged copy of {lost[0]} vanished during the commit, so {folders.shown(folders.home)} has no "
+            f"The staged copy of {lost[0]} vanished during the commit, so {folders.shown(folders.manifest_dir)} has no "
             "manifest. Run the same command again."
         )
 
 
 def finish_interrupted(folders: Folders, destination: Destination, lock: Lock) -> None:
-    if destination.stamp(_JOURNAL):
+    if destination.signature(_JOURNAL):
         with suppress(ValueError):
-            found = unseal(b"".join(map(bytes, destination.read(_JOURNAL))).decode(), dict)
+            found = decode_checked(b"".join(map(bytes, destination.read(_JOURNAL))).decode(), dict)
             if "journal" in found:  # A bucket's, of format version 1.
                 found = found["journal"] | {"moves": {path: (0, 0, pieces) for path, pieces in found["pieces"].items()}}
             _apply(folders, destination, lock, msgspec.convert(found, Journal))
@@ -99,12 +101,12 @@ def _apply(folders: Folders, destination: Destination, lock: Lock, journal: Jour
 
     def make_way(path: str) -> None:
         lock.confirm()
-        found, aside = destination.stamp(path), journal.set_aside.get(path)
+        found, aside = destination.signature(path), journal.set_aside.get(path)
         if aside is None:
             # Days may have passed since the journal was written.
             is_new = found and path in journal.moves and destination.size(path) == journal.moves[path].size
             aside = None if is_new or found == journal.seen.get(path, found) else _aside(path)
-        if found and aside and not destination.stamp(aside):
+        if found and aside and not destination.signature(aside):
             destination.move(path, aside)
 
     def remove(path: str) -> None:
@@ -127,9 +129,9 @@ def _apply(folders: Folders, destination: Destination, lock: Lock, journal: Jour
         lost.append(MANIFEST)
     destination.sync([MANIFEST])
     for path in journal.moves:
-        journal.built.files[path].stamp = None if path in lost else destination.stamp(path)
+        journal.built.files[path].signature = None if path in lost else destination.signature(path)
     lock.confirm()
-    destination.write(RECORD, seal(journal.built).encode())
+    destination.write(RECORD, encode_checked(journal.built).encode())
     destination.remove(_JOURNAL)
     destination.remove_uploads()
     staging.remove(folders)

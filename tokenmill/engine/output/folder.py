@@ -22,7 +22,7 @@ class OutputFolder:
 
     def for_build(self, name: str) -> "OutputFolder":
         """Refuse what is in the way of a build of this name, and give it a place to stage its files."""
-        self.previous.refuse_at_start(name)
+        self.previous.check_at_start(name)
         folders = staging.choose(self.folders)
         return replace(self, folders=folders, previous=Previous(folders, self.destination))
 
@@ -34,7 +34,7 @@ class OutputFolder:
         """For a run that commits nothing."""
         self.lock.confirm()
         self.destination.sync()
-        if not self.destination.stamp(RUN) or self.previous.is_ours(RUN):
+        if not self.destination.signature(RUN) or self.previous.is_ours(RUN):
             self.destination.write(RUN, content)
 
 
@@ -59,7 +59,7 @@ def open_output(folders: Folders, *, wait: bool = False, secrets: Mapping[str, s
 def _copy_records(folders: Folders, destination: Destination) -> None:
     """A bucket's working folder holds its manifest and record too, so that all code reads them in one way."""
     for name in (RECORD, MANIFEST) if folders.remote_out else ():
-        if destination.stamp(name):
-            write_atomically(folders.home / name, b"".join(destination.read(name)))
+        if destination.signature(name):
+            write_atomically(folders.manifest_dir / name, b"".join(destination.read(name)))
         else:
-            (folders.home / name).unlink(missing_ok=True)
+            (folders.manifest_dir / name).unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum, new_checksum, read_range
 from tokenmill.engine.core.ledger import Counts, Ledger
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import FileSet
 from tokenmill.engine.output.staging import FileRecord, full_layout, open_in_place, staged_path, write_at
@@ -48,7 +48,7 @@ class SetRecord(Struct):
     records: list[FileRecord]
 
 
-class Merged(Outcome):
+class Merged(StepResult):
     checksums: list[str | None]
     """For each placement. None if its part was damaged."""
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.core.disk import nearest_existing, read_sealed
-from tokenmill.engine.core.files import checksum, key_of, seal, write_atomically
+from tokenmill.engine.core.disk import nearest_existing, read_checked
+from tokenmill.engine.core.files import checksum, encode_checked, key_of, write_atomically
 from tokenmill.engine.formats import format_of, trace
 from tokenmill.engine.formats.base import FileSet, Layout
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
@@ -29,20 +29,20 @@ class FileRecord(Struct):
 
 def current(folders: Folders) -> Folders:
     """With the staging folder that the last build chose."""
-    chosen = read_sealed(folders.private / "staged-in", str)
+    chosen = read_checked(folders.private / "staged-in", str)
     return replace(folders, staging_elsewhere=Path(os.path.normpath(folders.private / chosen))) if chosen else folders
 
 
 def choose(folders: Folders) -> Folders:
     """Stage on the data's file system, and never where a build that lost the folder's lease may still write."""
-    out, home = (nearest_existing(folder).stat().st_dev for folder in (folders.out, folders.home))
+    out, home = (nearest_existing(folder).stat().st_dev for folder in (folders.out, folders.manifest_dir))
     parent = folders.private if out == home else folders.out / PRIVATE_FOLDER
     taken_over = folders.private / TAKEN_OVER
     if folders.staging.parent == parent and not taken_over.exists():
         return folders
     remove(folders)
     chosen = os.path.relpath(parent / f"staging-{secrets.token_hex(8)}", folders.private)
-    write_atomically(folders.private / "staged-in", seal(chosen).encode(), durable=True)
+    write_atomically(folders.private / "staged-in", encode_checked(chosen).encode(), durable=True)
     taken_over.unlink(missing_ok=True)
     return current(folders)
 
@@ -59,7 +59,7 @@ def staged_path(folders: Folders, path: str) -> Path:
 
 
 def from_home(folders: Folders, path_in_out: str) -> str:
-    return os.path.relpath(folders.out / path_in_out, folders.home)
+    return os.path.relpath(folders.out / path_in_out, folders.manifest_dir)
 
 
 def full_layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
@@ -92,12 +92,12 @@ def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> I
     root = folders.staging / "preview"
     shutil.rmtree(root, ignore_errors=True)
     # As deep as the real one, for paths that lead up and out of it.
-    home = root / folders.home.relative_to(folders.home.anchor)
+    home = root / folders.manifest_dir.relative_to(folders.manifest_dir.anchor)
     home.mkdir(parents=True)
     with suppress(OSError):  # A file system without links costs the report its sample rows, and no more.
         for path in paths:
             (home / path).parent.mkdir(parents=True, exist_ok=True)
-            (home / path).symlink_to(staged_path(folders, path) if path in staged else folders.home / path)
+            (home / path).symlink_to(staged_path(folders, path) if path in staged else folders.manifest_dir / path)
     try:
         yield home
     finally:

@@ -5,14 +5,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import atomic_file, checksum, checksum_range, key_of
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.encode.shard import rejects_in
 from tokenmill.engine.output.staging import FileRecord, stage_bytes, staged_path
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
-from tokenmill.engine.storage.slices import Run
+from tokenmill.engine.storage.slices import DocSlice
 
 REJECTS = "rejects.jsonl"
 
@@ -20,12 +20,12 @@ REJECTS = "rejects.jsonl"
 class Rejecting(Struct):
     """A shard with bad records."""
 
-    run: Run
+    run: DocSlice
     names: list[str]
     """Of its files."""
 
 
-class Staged(Outcome):
+class Staged(StepResult):
     records: list[FileRecord]
 
 
@@ -43,7 +43,7 @@ def stage_support(job: Job, rejecting: list[Rejecting]) -> Staged:
         files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
         # The folder is named for its content, and the next pass mends it.
         if key_of({path: checksum(data) for path, data in files.items()}) != folder.name:
-            raise StartOver(f"{folder} was damaged")
+            raise StaleStateError(f"{folder} was damaged")
         if job.chat_template:
             # Whoever trains or serves with this folder must get the template that made the data.
             files = {path: data for path, data in files.items() if not path.startswith("additional_chat_templates/")}

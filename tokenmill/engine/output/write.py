@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array, offsets_of
-from tokenmill.engine.core.files import let_go, new_checksum
+from tokenmill.engine.core.files import drop_page_cache, new_checksum
 from tokenmill.engine.core.ledger import Counts, Ledger
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.formats import format_of, trace
 from tokenmill.engine.formats.base import BULK, FileSet, Section
 from tokenmill.engine.output.assign_files import Cut
@@ -41,7 +41,7 @@ class WrittenPart(Struct):
     """By section."""
 
 
-class Written(Outcome):
+class Written(StepResult):
     parts: list[WrittenPart]
     receipt: str
     """A file in the staging folder, whose removal has the task run again."""
@@ -62,7 +62,7 @@ def write_cuts(job: Job, cuts: tuple[Cut, ...], key: str) -> Written:
     return Written(
         parts=parts,
         receipt=f"parts/{key}",
-        stamps=job.folders.stamps(folder / key),
+        signatures=job.folders.signatures(folder / key),
         documents=sum(part.counts.get("documents", 0) for part in parts),
         tokens=sum(part.counts.get("tokens", 0) for part in parts),
         size=sum(block.size for part in parts for block in part.blocks.values()),
@@ -139,7 +139,7 @@ class _Part:
         for sink in self._sinks.values():
             os.close(sink.descriptor)
         if self._in_place and self._in_place.size:
-            let_go(self._in_place.path, self._in_place.offset, self._in_place.size)
+            drop_page_cache(self._in_place.path, self._in_place.offset, self._in_place.size)
 
     def blocks(self) -> dict[str, Block]:
         staging = self._job.folders.staging

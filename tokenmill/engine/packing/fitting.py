@@ -10,20 +10,20 @@ from tokenmill.engine.packing.rows import Kind
 from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.slices import Chosen, OpenRun, Run
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
 
 
 def may_not_fit(recipe: Recipe) -> bool:
     return recipe.packing == "batches" or bool(recipe.chat and recipe.seq_len)
 
 
-def written_lengths(job: Job, opened: OpenRun) -> Array:
+def written_lengths(job: Job, opened: OpenSlice) -> Array:
     """How many tokens of each document that fits will be written."""
     limit = job.recipe.seq_len
     return np.minimum(opened.lengths, limit) if job.recipe.chat and limit else opened.lengths
 
 
-def keep_fitting(job: Job, run: Run) -> Chosen:
+def keep_fitting(job: Job, run: DocSlice) -> Selection:
     """Drop what the packing would. The result's `tokens` are those that will be written."""
     whole = Window(
         stream=run.stream,
@@ -36,11 +36,11 @@ def keep_fitting(job: Job, run: Run) -> Chosen:
         documents_before=0,
         tokens_before=0,
     )
-    rows, opened = plan_rows(job, whole), OpenRun(job, run)
+    rows, opened = plan_rows(job, whole), OpenSlice(job, run)
     spans, kept = rows.spans.values, np.zeros(run.documents, bool)
     kept[spans["document"][spans["kind"] == Kind.TEXT]] = True
     # What is only cut short stays, and is counted when it is packed.
     drops = {name: count for name, count in rows.dropped.items() if not name.endswith(".truncated")}
-    chosen = Chosen.of(job, [run if kept.all() else opened.narrowed(kept)], drops)
+    chosen = Selection.of(job, [run if kept.all() else opened.narrowed(kept)], drops)
     chosen.tokens = int(written_lengths(job, opened)[kept].sum())
     return chosen

@@ -9,7 +9,7 @@ from tokenmill.engine.packing.windows import OpenWindow
 from tokenmill.engine.recipe.job import Job
 
 # A window may hold millions of short sentences, too many for whole arrays of intermediate results.
-_SPANS_AT_A_TIME = 1 << 15
+_SPANS_PER_CHUNK = 1 << 15
 
 
 def plan(job: Job, window: OpenWindow) -> Rows:
@@ -26,8 +26,8 @@ def plan(job: Job, window: OpenWindow) -> Rows:
     most_marks = job.recipe.split_sentences * (len(tokenizer.prefix) + len(tokenizer.suffix) + 1)
     out, offsets, filled = np.empty(count * (1 + most_marks), SPAN), row_starts.copy(), 0
 
-    for start in range(0, count, _SPANS_AT_A_TIME):
-        numbers = np.arange(start, min(start + _SPANS_AT_A_TIME, count))
+    for start in range(0, count, _SPANS_PER_CHUNK):
+        numbers = np.arange(start, min(start + _SPANS_PER_CHUNK, count))
         cell = np.searchsorted(first_spans, numbers, side="right") - 1
         within, real = numbers - first_spans[cell], units[cell] > 0
         starts, stops = (documents.unit_offsets[first_units[cell] + within + step] for step in (0, real))

@@ -17,7 +17,7 @@ from tokenmill.engine.packing.windows import OpenWindow
 
 class Kind(IntEnum):
     TEXT = 0
-    """Stored tokens of one document. A document with no tokens still needs a span, to count as written."""
+    """StoredShard tokens of one document. A document with no tokens still needs a span, to count as written."""
     MARK = 1
     """A special token that the packing adds."""
     PAD = 2

@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.documents import Documents
-from tokenmill.engine.core.files import let_go
+from tokenmill.engine.core.files import drop_page_cache
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.indirect import open_entry
-from tokenmill.engine.storage.slices import OpenRun, Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Stream
 
 WINDOW_WEIGHT = 1 << 25
 # A document weighs its tokens plus this, so that a window of tiny documents needs no more memory than others.
@@ -34,7 +34,7 @@ class Window(Struct, frozen=True, kw_only=True):
     lead_start: int
     """Documents that reach past this weight are loaded too, though earlier windows own them."""
     last: bool
-    runs: tuple[Run, ...]
+    runs: tuple[DocSlice, ...]
     documents_before: int
     tokens_before: int
     """What the stream holds before `runs`."""
@@ -50,7 +50,7 @@ def _weight(documents: Any, tokens: Any) -> Any:
 
 class _Cutter:
     def __init__(self) -> None:
-        self.runs: deque[Run] = deque()
+        self.runs: deque[DocSlice] = deque()
         self.number = self.weight = self.documents_before = self.tokens_before = 0
 
     def cut(self, lead_in: int, *, last: bool) -> Window:
@@ -77,7 +77,7 @@ class _Cutter:
         )
 
 
-def cut_windows(runs: Iterable[Run], lead_in: int) -> Iterator[Window]:
+def cut_windows(runs: Iterable[DocSlice], lead_in: int) -> Iterator[Window]:
     """Yield each window as soon as its runs are known. It can see `lead_in` tokens before its own."""
     cutters: dict[Stream, _Cutter] = defaultdict(_Cutter)
     for run in runs:
@@ -104,7 +104,7 @@ class OpenWindow:
         parts = []
         position = _weight(window.documents_before, window.tokens_before)
         for run in window.runs:
-            opened = OpenRun(job, run)
+            opened = OpenSlice(job, run)
             lengths = opened.lengths
             borders = position + offsets_of(_weight(1, lengths))
             position = borders[-1]
@@ -137,5 +137,5 @@ class OpenWindow:
                 position += count
                 # Scattered documents share their pages with those of other windows.
                 if method == "read_tokens" and starts[-1] + lengths[-1] - starts[0] == count:
-                    let_go(store.path_of(self.job, key), int(starts[0]) * out.itemsize, count * out.itemsize)
+                    drop_page_cache(store.path_of(self.job, key), int(starts[0]) * out.itemsize, count * out.itemsize)
         return out

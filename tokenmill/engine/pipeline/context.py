@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from prefect import get_run_logger
 
-from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.core.ledger import Ledger
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe import Recipe
 from tokenmill.runtime.deployed import deployed_session
 from tokenmill.runtime.session import Session, current_session
@@ -20,8 +20,8 @@ from tokenmill.runtime.workers import Lane
 
 Result = TypeVar("Result")
 STAGES = ("download", "shard", "tokenize", "pack", "write", "merge")
-_MOST_PASSES = 6
-_MOST_WAITING_TASKS = 8
+_MAX_PASSES = 6
+_MAX_WAITING_TASKS = 8
 
 
 @dataclass
@@ -35,7 +35,7 @@ class StageFigures:
     bytes: int = 0
 
 
-class Conductor:
+class Context:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.job = session.job
@@ -51,7 +51,7 @@ class Conductor:
         self._running: dict[Future[Any], Lane] = {}
         self._changed = threading.Condition()
 
-    def record(self, stage: str, identity: object, outcome: Outcome, seconds: float) -> None:
+    def record(self, stage: str, identity: object, outcome: StepResult, seconds: float) -> None:
         """Count a finished task. Work done in an earlier pass of this run does not count as cached."""
         figures = self.stages.setdefault(stage, StageFigures())
         if not outcome.reused:
@@ -74,7 +74,7 @@ class Conductor:
 
     def _room(self, lane: Lane) -> int:
         count = self.session.workers.count
-        return count + 1 + count // 4 if lane == "compute" else max(_MOST_WAITING_TASKS, count)
+        return count + 1 + count // 4 if lane == "compute" else max(_MAX_WAITING_TASKS, count)
 
     def track(self, future: Future[Any], lane: Lane) -> None:
         def forget(_: object) -> None:
@@ -86,12 +86,12 @@ class Conductor:
             self._running[future] = lane
         future.add_done_callback(forget)
 
-    def until_settled(self, stages: Callable[["Conductor"], Result]) -> Result:
+    def until_settled(self, stages: Callable[["Context"], Result]) -> Result:
         """Go through the stages, and again whenever something that they relied on turns out wrong."""
-        for _ in range(_MOST_PASSES):
+        for _ in range(_MAX_PASSES):
             try:
                 return stages(self)
-            except StartOver as reason:
+            except StaleStateError as reason:
                 self._let_tasks_end()
                 get_run_logger().warning("Going through the stages again: %s", reason)
                 last_reason = str(reason)
@@ -100,7 +100,7 @@ class Conductor:
                 raise
             self.ledger, self.notes, self.stopping = Ledger(), [], threading.Event()
             self.stages = {stage: StageFigures(seconds=figures.seconds) for stage, figures in self.stages.items()}
-        raise TokenmillError(f"Gave up after {_MOST_PASSES} tries: {last_reason}.")
+        raise TokenmillError(f"Gave up after {_MAX_PASSES} tries: {last_reason}.")
 
     def _let_tasks_end(self) -> None:
         self.stopping.set()
@@ -114,13 +114,13 @@ class Conductor:
 
 
 @contextmanager
-def conduct(recipe: Recipe) -> Iterator[Conductor]:
+def conduct(recipe: Recipe) -> Iterator[Context]:
     with ExitStack() as stack:
         session = current_session.get() or stack.enter_context(deployed_session(recipe))
-        conductor = Conductor(session)
+        context = Context(session)
         try:
-            yield conductor
+            yield context
         finally:
             # Prefect waits for its task threads, and they for the workers.
-            conductor.stopping.set()
+            context.stopping.set()
             session.workers.close()

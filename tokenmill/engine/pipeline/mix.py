@@ -6,25 +6,25 @@ from itertools import chain
 
 from tokenmill.engine.output.assign_files import output_key
 from tokenmill.engine.packing import fitting
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.shaping import external_sort, interleave, mix, sample
 from tokenmill.engine.shaping.emptiness import empty_source
 from tokenmill.engine.shaping.external_sort import Batch
 from tokenmill.engine.shaping.sample import Sampler, Survey
-from tokenmill.engine.storage.slices import Chosen, Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, Selection, Stream
 from tokenmill.tasks.runner import Call, Step
 
-KEEP_FITTING = Step("pack", fitting.keep_fitting, Chosen)
+KEEP_FITTING = Step("pack", fitting.keep_fitting, Selection)
 SURVEY = Step("pack", sample.survey, Survey)
-TAKE_SAMPLE = Step("pack", sample.take_sample, Chosen)
-INTERLEAVE = Step("pack", interleave.interleave, Chosen, per_folder=True)
+TAKE_SAMPLE = Step("pack", sample.take_sample, Selection)
+INTERLEAVE = Step("pack", interleave.interleave, Selection, per_folder=True)
 
 
-def mix_sources(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
-    recipe = conductor.job.recipe
-    sources: list[list[Run]] = [[] for _ in recipe.sources]
+def mix_sources(context: Context, runs: Iterable[DocSlice]) -> Iterator[DocSlice]:
+    recipe = context.job.recipe
+    sources: list[list[DocSlice]] = [[] for _ in recipe.sources]
     available, held_out = [0] * len(sources), set()
-    for run, tokens in _fitting(conductor, runs):
+    for run, tokens in _fitting(context, runs):
         if run.stream.split == "train":
             sources[run.base[0]].append(run)
             available[run.base[0]] += tokens
@@ -36,37 +36,37 @@ def mix_sources(conductor: Conductor, runs: Iterable[Run]) -> Iterator[Run]:
     mixed = [each * whole for each, (whole, _) in zip(sources, epochs, strict=True)]
     taken = [tokens * whole for tokens, (whole, _) in zip(available, epochs, strict=True)]
     samplers = {source: Sampler(rest) for source, (_, rest) in enumerate(epochs) if rest}
-    for (source, _), chosen in _sample(conductor, sources, samplers):
+    for (source, _), chosen in _sample(context, sources, samplers):
         mixed[source] += chosen.runs
         taken[source] += chosen.tokens
     mix.check_shares(recipe, taken)
     for source, (before, after) in enumerate(zip(sources, mixed, strict=True)):
         totals = {"mix.available": available[source], "mix.taken": taken[source]}
-        conductor.ledger.add(source, mix.counts(before, after) | totals)
+        context.ledger.add(source, mix.counts(before, after) | totals)
         if not after and source not in held_out:
-            raise empty_source(recipe, source, conductor.ledger)
+            raise empty_source(recipe, source, context.ledger)
 
     if recipe.shuffle or recipe.separate_sources:
         yield from chain.from_iterable(mixed)
     else:
-        yield from _interleave(conductor, mixed)
+        yield from _interleave(context, mixed)
 
 
-def _fitting(conductor: Conductor, runs: Iterable[Run]) -> Iterator[tuple[Run, int]]:
+def _fitting(context: Context, runs: Iterable[DocSlice]) -> Iterator[tuple[DocSlice, int]]:
     """Each run, with how many of its tokens would be written."""
-    if not fitting.may_not_fit(conductor.job.recipe):
+    if not fitting.may_not_fit(context.job.recipe):
         yield from ((run, run.tokens) for run in runs)
         return
-    settings = output_key(conductor.job)
+    settings = output_key(context.job)
     for _, chosen in KEEP_FITTING.map(
-        conductor, enumerate(runs), lambda each: Call(f"mix: measure run {each[0]}", (each[1],), (each[1], settings))
+        context, enumerate(runs), lambda each: Call(f"mix: measure run {each[0]}", (each[1],), (each[1], settings))
     ):
-        conductor.ledger.update(chosen.ledger)
+        context.ledger.update(chosen.ledger)
         yield from ((run, chosen.tokens) for run in chosen.runs)
 
 
-def _interleave(conductor: Conductor, sources: list[list[Run]]) -> Iterator[Run]:
-    streams: dict[Stream, list[list[Run]]] = defaultdict(list)
+def _interleave(context: Context, sources: list[list[DocSlice]]) -> Iterator[DocSlice]:
+    streams: dict[Stream, list[list[DocSlice]]] = defaultdict(list)
     for runs in filter(None, sources):
         streams[runs[0].stream].append(runs)
     for members in streams.values():
@@ -74,17 +74,17 @@ def _interleave(conductor: Conductor, sources: list[list[Run]]) -> Iterator[Run]
             yield from members[0]
             continue
         for _, chosen in INTERLEAVE.map(
-            conductor,
-            interleave.sections(conductor.job, members),
+            context,
+            interleave.sections(context.job, members),
             lambda section: Call(f"mix: interleave {section.stream} section {section.number}", (section,), section),
         ):
             yield from chosen.runs
 
 
 def _sample(
-    conductor: Conductor, sources: list[list[Run]], samplers: dict[int, Sampler]
-) -> Iterator[tuple[tuple[int, Batch], Chosen]]:
-    recipe = conductor.job.recipe
+    context: Context, sources: list[list[DocSlice]], samplers: dict[int, Sampler]
+) -> Iterator[tuple[tuple[int, Batch], Selection]]:
+    recipe = context.job.recipe
 
     def batches(which: Iterable[int]) -> Iterator[tuple[int, Batch]]:
         for source in which:
@@ -101,8 +101,8 @@ def _sample(
         )
 
     while undecided := [source for source, sampler in samplers.items() if not sampler.done]:
-        for (source, _), survey in SURVEY.map(conductor, batches(undecided), describe):
+        for (source, _), survey in SURVEY.map(context, batches(undecided), describe):
             samplers[source].add(survey)
         for source in undecided:
             samplers[source].end_round()
-    return TAKE_SAMPLE.map(conductor, batches(samplers), describe)
+    return TAKE_SAMPLE.map(context, batches(samplers), describe)

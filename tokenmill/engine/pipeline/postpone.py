@@ -2,17 +2,17 @@
 
 from prefect import get_run_logger
 
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.storage.manifest import Manifest, encode_json, read_manifest
 from tokenmill.tasks.artifacts import describe_progress
 
 
-def postpone(conductor: Conductor, listings: list[Listing]) -> Manifest:
-    home = conductor.job.folders.home
-    manifest, run = read_manifest(home), describe_progress(conductor, listings)
-    conductor.session.output.write_run(encode_json(run))
+def postpone(context: Context, listings: list[Listing]) -> Manifest:
+    home = context.job.folders.manifest_dir
+    manifest, run = read_manifest(home), describe_progress(context, listings)
+    context.session.output.write_run(encode_json(run))
     for note in run["notes"]:
         get_run_logger().warning("%s", note)
-    conductor.session.reporter.finish([f"Note: {note}" for note in run["notes"]])
+    context.session.reporter.finish([f"Note: {note}" for note in run["notes"]])
     return manifest

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tokenmill.engine import tokenizers
-from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.sharding.groups import uncut_shards
@@ -32,7 +32,7 @@ def prefetch(recipe: Recipe) -> Iterator[str]:
         try:
             for uncut, fetched in zip(shards, pool.map(lambda uncut: fetch(job, uncut), shards), strict=True):
                 yield f"{'Already have' if fetched.reused else 'Fetched'} {uncut.label} ({fetched.size:,} bytes)"
-        except StartOver as reason:
+        except StaleStateError as reason:
             raise TokenmillError(f"{reason}. Run the same command again.") from None
         finally:
             pool.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from tokenmill.engine import sources
 from tokenmill.engine.encode.sentences import punkt
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.shard import shard
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.tasks.runner import Call, Step
@@ -16,21 +16,21 @@ SAMPLE = Step("train", punkt.sample_shard, punkt.Saved)
 TRAIN = Step("train", punkt.train, punkt.Saved)
 
 
-def prepare_splitter(conductor: Conductor, listings: list[Listing]) -> None:
-    recipe = conductor.job.recipe
+def prepare_splitter(context: Context, listings: list[Listing]) -> None:
+    recipe = context.job.recipe
     if recipe.splitter == "punkt":
-        saved = _train(conductor, listings) if recipe.train_punkt else LOAD.run(conductor, Call("Punkt", ()))
-        conductor.job = replace(conductor.job, punkt=saved.key)
+        saved = _train(context, listings) if recipe.train_punkt else LOAD.run(context, Call("Punkt", ()))
+        context.job = replace(context.job, punkt=saved.key)
 
 
-def _train(conductor: Conductor, listings: list[Listing]) -> punkt.Saved:
-    job, recipe = conductor.job, conductor.job.recipe
+def _train(context: Context, listings: list[Listing]) -> punkt.Saved:
+    job, recipe = context.job, context.job.recipe
     settings = "punkt", punkt.SAMPLE_SIZE, recipe.keep_blank, recipe.truncate_chars, recipe.on_bad_record
 
     def describe(each: Shard) -> Call:
         key = each.identity, each.split, settings
         return Call(f"sample {each.label} for Punkt", (each,), key, partial(sources.release, job, each))
 
-    conductor.session.reporter.begin("Training Punkt")
-    samples = [saved.key for _, saved in SAMPLE.map(conductor, shard(conductor, listings), describe)]
-    return TRAIN.run(conductor, Call("Punkt", (samples,), (samples, settings, version("nltk"))))
+    context.session.reporter.begin("Training Punkt")
+    samples = [saved.key for _, saved in SAMPLE.map(context, shard(context, listings), describe)]
+    return TRAIN.run(context, Call("Punkt", (samples,), (samples, settings, version("nltk"))))

@@ -3,7 +3,7 @@
 import time
 
 from tokenmill.engine.encode.chat.dates import keep_date
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.resolving import tokenizer_paths, with_tokenizers
 from tokenmill.engine.pipeline.warmup import Resolved, resolve_tokenizers
 from tokenmill.tasks.runner import Call, Step
@@ -11,10 +11,10 @@ from tokenmill.tasks.runner import Call, Step
 RESOLVE = Step("download", resolve_tokenizers, Resolved)
 
 
-def resolve(conductor: Conductor) -> None:
-    tokenizers = RESOLVE.run(conductor, Call("tokenizer", (time.time() - conductor.seconds,))).tokenizers
-    conductor.session.cache.pin(tokenizer.folder for tokenizer in tokenizers)
-    conductor.job = with_tokenizers(conductor.job, tokenizers, conductor.notes)
-    conductor.session.previous.refuse_foreign(tokenizer_paths(conductor.job))
-    if day := conductor.job.recipe.chat_date:
-        keep_date(conductor.job.folders, day)
+def resolve(context: Context) -> None:
+    tokenizers = RESOLVE.run(context, Call("tokenizer", (time.time() - context.seconds,))).tokenizers
+    context.session.cache.pin(tokenizer.folder for tokenizer in tokenizers)
+    context.job = with_tokenizers(context.job, tokenizers, context.notes)
+    context.session.previous.check_not_overwriting(tokenizer_paths(context.job))
+    if day := context.job.recipe.chat_date:
+        keep_date(context.job.folders, day)

@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tokenmill.engine.core.errors import Blocked, StartOver, TokenmillError
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.core.errors import Blocked, StaleStateError, TokenmillError
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.download import start_download
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sharding.quotas import Quotas
@@ -26,10 +26,10 @@ from tokenmill.tasks.runner import Call, Result, Started, Step
 
 COUNT = Step("shard", count_all, Cuts)
 CUT = Step("shard", cut, Cuts)
-FEED = Step("shard", feed, Cuts, lane="waiting")
+FEED = Step("shard", feed, Cuts, lane="io")
 
 # A feeder waits for the files before it, so feeders must never fill the waiting lane.
-_MOST_FEEDERS, _MOST_DOWNLOADS = 4, 6
+_MAX_FEEDERS, _MAX_DOWNLOADS = 4, 6
 
 Event = Shard | Started[Any] | None
 """A file's next shard, the task that it waits for, or None while it waits for its turn."""
@@ -51,7 +51,7 @@ class _File:
             self.event = next(self.events)
         except StopIteration:
             self.event, self.ended = None, True
-        except (StartOver, Blocked, InterruptedError):
+        except (StaleStateError, Blocked, InterruptedError):
             raise
         except Exception as error:
             self.event, self.ended, self.failure = None, True, error
@@ -61,9 +61,9 @@ class _File:
             yield None
 
 
-def shard(conductor: Conductor, listings: list[Listing]) -> Iterator[Shard]:
+def shard(context: Context, listings: list[Listing]) -> Iterator[Shard]:
     """Every shard, in order, as soon as it is ready to read. A bad file fails once the others have been cut."""
-    stage = _Stage(conductor, listings)
+    stage = _Stage(context, listings)
     try:
         yield from stage.shards()
     finally:
@@ -77,10 +77,10 @@ def _awaited(started: Started[Result]) -> Generator[Event, None, Result]:
 
 
 class _Stage:
-    def __init__(self, conductor: Conductor, listings: list[Listing]) -> None:
-        self.conductor, self.job, self.listings = conductor, conductor.job, listings
-        self.workers = conductor.session.workers
-        self.spool = Spool(self.job, conductor.stopping)
+    def __init__(self, context: Context, listings: list[Listing]) -> None:
+        self.context, self.job, self.listings = context, context.job, listings
+        self.workers = context.session.workers
+        self.spool = Spool(self.job, context.stopping)
         self.quotas = [Quotas(self.job.recipe, number) for number in range(len(listings))]
         self.unread = Counter[int]()
 
@@ -97,13 +97,13 @@ class _Stage:
         for number, source in enumerate(recipe.public().sources):
             rest = f", nor were {self.unread[number]:,} more files" * bool(self.unread[number])
             note = f"What follows the limit in {source.path} was not read or counted{rest}."
-            if recipe.streaming and self.quotas[number].limit and note not in self.conductor.notes:
-                self.conductor.notes.append(note)
+            if recipe.streaming and self.quotas[number].limit and note not in self.context.notes:
+                self.context.notes.append(note)
 
     def _in_order(self, uncut: Iterable[Shard], steps: Callable[[_File], Iterator[Event]]) -> Iterator[Shard]:
         coming, files, failures = iter(uncut), deque[_File](), list[Exception]()
         while True:
-            while len(files) < max(_MOST_DOWNLOADS, self.workers.count + 2) and (each := next(coming, None)):
+            while len(files) < max(_MAX_DOWNLOADS, self.workers.count + 2) and (each := next(coming, None)):
                 files.append(_File(each, steps))
             if not files:
                 break
@@ -130,14 +130,12 @@ class _Stage:
     def _fetched(self, file: _File) -> Generator[Event, None, Shard]:
         if self.job.recipe.streaming or not remote_files(file.uncut):
             return file.uncut
-        yield from file.turn(_MOST_DOWNLOADS)
-        return with_copies(self.job, file.uncut, (yield from _awaited(start_download(self.conductor, file.uncut))))
+        yield from file.turn(_MAX_DOWNLOADS)
+        return with_copies(self.job, file.uncut, (yield from _awaited(start_download(self.context, file.uncut))))
 
     def _count(self, file: _File) -> Iterator[Event]:
         uncut = yield from self._fetched(file)
-        counted = yield from _awaited(
-            COUNT.start(self.conductor, Call(f"count {uncut.label}", (uncut,), uncut.identity))
-        )
+        counted = yield from _awaited(COUNT.start(self.context, Call(f"count {uncut.label}", (uncut,), uncut.identity)))
         yield from file.turn(1)
         self.quotas[uncut.source].add(uncut, counted.eligible)
 
@@ -153,10 +151,10 @@ class _Stage:
         cuts = Cuts(needs_spool=True)
         if not remote_files(uncut):
             call = Call(uncut.label, (uncut, quota), cuts_key(self.job, uncut.identity, quota))
-            cuts = yield from _awaited(CUT.start(self.conductor, call))
+            cuts = yield from _awaited(CUT.start(self.context, call))
             yield from (shard_of(uncut, piece) for piece in cuts.pieces)
         if cuts.needs_spool:
-            yield from file.turn(min(_MOST_FEEDERS, 1 + self.workers.count // 2))
+            yield from file.turn(min(_MAX_FEEDERS, 1 + self.workers.count // 2))
             cuts = yield from self._feed(uncut, quota)
         if quotas.limit:
             quotas.add(uncut, cuts.eligible)
@@ -166,7 +164,7 @@ class _Stage:
         step = replace(FEED, stage=stage, still_holds=partial(all_stored, uncut))
         arguments = uncut, quota, self.spool.stem(uncut), self.workers.count + 3
         key = cuts_key(self.job, uncut.identity, quota)
-        feeder = step.start(self.conductor, Call(label, arguments, key, pins=[notes.path_of(self.job, key)]))
+        feeder = step.start(self.context, Call(label, arguments, key, pins=[notes.path_of(self.job, key)]))
         taken = 0
         while not feeder.done():
             if piece := self.spool.announced(uncut, taken):

@@ -3,22 +3,22 @@
 from collections.abc import Iterable, Iterator
 
 from tokenmill.engine import sources
-from tokenmill.engine.encode.shard import Stored, settings_key, tokenize_shard
-from tokenmill.engine.pipeline.context import Conductor
-from tokenmill.engine.pipeline.totals import Intake
+from tokenmill.engine.encode.shard import StoredShard, settings_key, tokenize_shard
+from tokenmill.engine.pipeline.context import Context
+from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.sources import Shard
 from tokenmill.engine.storage import notes
-from tokenmill.engine.storage.slices import Run
+from tokenmill.engine.storage.slices import DocSlice
 from tokenmill.tasks.artifacts import ProgressArtifact
 from tokenmill.tasks.runner import Call, Step
 
-TOKENIZE = Step("tokenize", tokenize_shard, Stored)
+TOKENIZE = Step("tokenize", tokenize_shard, StoredShard)
 
 
-def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> Iterator[Run]:
-    job, reporter = conductor.job, conductor.session.reporter
+def tokenize(context: Context, totals: TokenizeTotals, shards: Iterable[Shard]) -> Iterator[DocSlice]:
+    job, reporter = context.job, context.session.reporter
     settings = settings_key(job)
-    total = sum(file.size for listing in intake.listings for file in listing.files)
+    total = sum(file.size for listing in totals.listings for file in listing.files)
 
     def describe(shard: Shard) -> Call:
         def after() -> None:
@@ -31,9 +31,9 @@ def tokenize(conductor: Conductor, intake: Intake, shards: Iterable[Shard]) -> I
 
     reporter.begin("Tokenizing", total)
     progress = ProgressArtifact(total)
-    for shard, stored in TOKENIZE.map(conductor, shards, describe):
+    for shard, stored in TOKENIZE.map(context, shards, describe):
         progress.advance(shard.progress)
-        yield from intake.add(shard, stored)
+        yield from totals.add(shard, stored)
     progress.finish()
-    intake.finish()
+    totals.finish()
     reporter.begin("Writing")

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Ledger
-from tokenmill.engine.encode.shard import Stored, settings_key
+from tokenmill.engine.encode.shard import StoredShard, settings_key
 from tokenmill.engine.output.assign_files import output_key
 from tokenmill.engine.output.support import Rejecting
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.emptiness import empty_source
 from tokenmill.engine.sources import Listing, Shard
-from tokenmill.engine.storage.slices import Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, Stream
 
 
 @dataclass
@@ -28,12 +28,12 @@ class _SourceSums:
     weighted: int = 0
 
 
-class Intake:
+class TokenizeTotals:
     def __init__(self, job: Job, listings: list[Listing]) -> None:
         self.job, self.listings = job, listings
-        files = [[(file.name, file.stamp, file.split) for file in listing.files] for listing in listings]
+        files = [[(file.name, file.signature, file.split) for file in listing.files] for listing in listings]
         # A blend file holds absolute paths, so moving the folder outdates it.
-        layout = os.path.relpath(job.folders.out, "/" if job.recipe.separate_sources else job.folders.home)
+        layout = os.path.relpath(job.folders.out, "/" if job.recipe.separate_sources else job.folders.manifest_dir)
         self.key = key_of(job.recipe.data_settings(), settings_key(job), output_key(job), layout, files)
         """The same key means the same build, and takes no reading to find."""
         self.ledger = Ledger()
@@ -43,13 +43,13 @@ class Intake:
         self._file = (-1, -1)
         self._lines_before = 0
 
-    def add(self, shard: Shard, stored: Stored) -> list[Run]:
+    def add(self, shard: Shard, stored: StoredShard) -> list[DocSlice]:
         if self._file != (shard.source, shard.first_file):
             self._refuse_empty(filter(self._is_all_seen, range(max(0, self._file[0]), shard.source)))
             self._file, self._lines_before = (shard.source, shard.first_file), 0
         recipe = self.job.recipe
         language = recipe.sources[shard.source].language if recipe.format == "nemo-tar" else None
-        run = Run(
+        run = DocSlice(
             entry=stored.key,
             base=(*self._file, self._lines_before),
             stream=Stream(shard.split or "train", language or ""),

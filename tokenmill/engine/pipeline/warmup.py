@@ -6,11 +6,11 @@ import numpy as np
 
 from tokenmill.engine import tokenizers
 from tokenmill.engine.core.arrays import gather
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe.job import Job
 
 
-class Resolved(Outcome):
+class Resolved(StepResult):
     tokenizers: tuple[tokenizers.Tokenizer, ...]
 
 

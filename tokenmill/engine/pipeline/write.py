@@ -11,7 +11,7 @@ from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.output.write import Written, write_cuts
 from tokenmill.engine.packing.windows import Window
-from tokenmill.engine.pipeline.context import Conductor
+from tokenmill.engine.pipeline.context import Context
 from tokenmill.tasks.runner import Call, Step
 
 WRITE = Step("write", write_cuts, Written, per_folder=True)
@@ -25,14 +25,14 @@ class Parts:
     keys: dict[FileSet, str]
 
 
-def write(conductor: Conductor, windows: Iterable[tuple[Window, Packed]]) -> Parts:
-    job, previous = conductor.job, conductor.session.previous
+def write(context: Context, windows: Iterable[tuple[Window, Packed]]) -> Parts:
+    job, previous = context.job, context.session.previous
     settings = output_key(job)
     keys: dict[FileSet, str] = defaultdict(lambda: settings)
 
     def keyed(cut: Cut) -> Cut:
         if cut.files not in keys:
-            previous.refuse_foreign(full_layout(job, cut.files, {}))
+            previous.check_not_overwriting(full_layout(job, cut.files, {}))
         keys[cut.files] = key_of(keys[cut.files], cut)
         return cut
 
@@ -42,12 +42,12 @@ def write(conductor: Conductor, windows: Iterable[tuple[Window, Packed]]) -> Par
         # Whether a file can stay is known only at its last cut, so a rebuild writes after tokenizing.
         cuts = list(cuts)
         kept = {files: found for files, key in keys.items() if (found := previous.intact_set(key))}
-        conductor.stages["write"].cached += sum(1 for _ in share_out(job, (c for c in cuts if c.files in kept)))
+        context.stages["write"].cached += sum(1 for _ in share_out(job, (c for c in cuts if c.files in kept)))
         cuts = [cut for cut in cuts if cut.files not in kept]
 
     def describe(group: tuple[Cut, ...]) -> Call:
         key = key_of(settings, group)
         return Call(f"{group[0].window.label}, file {group[0].files.number}", (group, key), key)
 
-    written = [result for _, result in WRITE.map(conductor, share_out(job, cuts), describe)]
+    written = [result for _, result in WRITE.map(context, share_out(job, cuts), describe)]
     return Parts(written, list(kept.values()), keys)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenmill.engine.core.files import stamp, still_has_stamp
+from tokenmill.engine.core.files import signature, still_has_signature
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.recipe.work_dirs import local_folder
@@ -34,7 +34,7 @@ class Folders:
 
     out: Path
     """The data files."""
-    home: Path
+    manifest_dir: Path
     """The manifest and tokenmill's other files: `out`, unless the recipe moves them."""
     cache: Path
     remote_out: str = ""
@@ -56,18 +56,18 @@ class Folders:
 
     @property
     def private(self) -> Path:
-        return self.home / PRIVATE_FOLDER
+        return self.manifest_dir / PRIVATE_FOLDER
 
     @property
     def staging(self) -> Path:
         return self.staging_elsewhere or self.private / "staging"
 
-    def stamps(self, *paths: Path) -> dict[str, str | None]:
-        """The value of `Outcome.stamps` for these files."""
-        return {os.path.relpath(path, self.cache): stamp(path) for path in paths}
+    def signatures(self, *paths: Path) -> dict[str, str | None]:
+        """The value of `StepResult.signatures` for these files."""
+        return {os.path.relpath(path, self.cache): signature(path) for path in paths}
 
-    def unchanged(self, stamps: dict[str, str | None]) -> bool:
-        return all(still_has_stamp(self.cache / name, recorded) for name, recorded in stamps.items())
+    def unchanged(self, signatures: dict[str, str | None]) -> bool:
+        return all(still_has_signature(self.cache / name, recorded) for name, recorded in signatures.items())
 
 
 @dataclass(frozen=True)

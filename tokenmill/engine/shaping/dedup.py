@@ -8,8 +8,8 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.external_sort import Batch, Piled, Stretch, read_records, scratch_key, write_records
-from tokenmill.engine.storage.slices import Chosen, OpenRun
+from tokenmill.engine.shaping.external_sort import Batch, KeyRange, Piled, read_records, scratch_key, write_records
+from tokenmill.engine.storage.slices import OpenSlice, Selection
 
 CAPACITY = 1 << 20
 """Documents per task."""
@@ -21,7 +21,7 @@ _PRECEDENCE = {"test": 0, "validation": 1, "train": 2}
 
 
 def hashes_of(job: Job, batch: Batch) -> Array:
-    opened = (OpenRun(job, run) for run in batch.runs)
+    opened = (OpenSlice(job, run) for run in batch.runs)
     return np.concatenate([run.stored.hashes.take(run.picks, axis=0) for run in opened])
 
 
@@ -36,32 +36,32 @@ def pile_hashes(job: Job, batch: Batch) -> Piled:
     return _write_firsts(job, scratch_key("hashes", batch), hashes[:, 0], hashes[:, 1], np.concatenate(ranks))
 
 
-def merge_hashes(job: Job, stretch: Stretch) -> Piled:
+def merge_hashes(job: Job, stretch: KeyRange) -> Piled:
     return _write_firsts(job, scratch_key("hashes", stretch), *read_records(job, stretch, "rests", "ranks"))
 
 
-def pile_places(job: Job, stretch: Stretch) -> Piled:
+def pile_places(job: Job, stretch: KeyRange) -> Piled:
     """The places of the copies that stay, given a stretch that has met all of the corpus."""
     ranks = _firsts(*read_records(job, stretch, "rests", "ranks"))[2]
     places = ranks & np.uint64((1 << _PLACE_BITS) - 1)
     return write_records(job, scratch_key("places", stretch), np.sort(places))
 
 
-def merge_places(job: Job, stretch: Stretch) -> Piled:
+def merge_places(job: Job, stretch: KeyRange) -> Piled:
     return write_records(job, scratch_key("places", stretch), np.sort(read_records(job, stretch)[0]))
 
 
-def drop_copies(job: Job, batch: Batch, places: Stretch) -> Chosen:
+def drop_copies(job: Job, batch: Batch, places: KeyRange) -> Selection:
     stays = np.zeros(batch.documents, bool)
     stays[read_records(job, places)[0] - np.uint64(batch.first)] = True
     return keep_only(job, batch, stays, "duplicate")
 
 
-def keep_only(job: Job, batch: Batch, stays: Array, reason: str) -> Chosen:
+def keep_only(job: Job, batch: Batch, stays: Array, reason: str) -> Selection:
     runs, ledger = [], Ledger()
     for run in batch.runs:
         kept, stays = stays[: run.documents], stays[run.documents :]
-        left = run if kept.all() else OpenRun(job, run).narrowed(kept)
+        left = run if kept.all() else OpenSlice(job, run).narrowed(kept)
         ledger.add(
             run.base[0],
             {
@@ -70,7 +70,7 @@ def keep_only(job: Job, batch: Batch, stays: Array, reason: str) -> Chosen:
             },
         )
         runs.append(left)
-    return Chosen.of(job, runs, ledger)
+    return Selection.of(job, runs, ledger)
 
 
 def _write_firsts(job: Job, key: str, *records: Array) -> Piled:

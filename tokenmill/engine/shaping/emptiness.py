@@ -6,7 +6,7 @@ from pathlib import PurePath
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.ledger import Ledger, describe_drops
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.storage.slices import SPLITS, Run
+from tokenmill.engine.storage.slices import SPLITS, DocSlice
 
 
 def empty_source(recipe: Recipe, source: int, ledger: Ledger) -> TokenmillError:
@@ -38,7 +38,7 @@ def check_splits(recipe: Recipe, filled: Container[str], documents: int) -> None
             )
 
 
-def refusing_gaps(recipe: Recipe, runs: Iterable[Run], ledger: Ledger) -> Iterator[Run]:
+def check_nonempty(recipe: Recipe, runs: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
     """Pass on runs that come source by source, and fail if they lack a source or a split."""
     awaited, splits, documents = 0, set(), 0
     for run in runs:

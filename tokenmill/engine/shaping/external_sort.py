@@ -16,11 +16,11 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import scramble
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.blockfile import BlockFile
-from tokenmill.engine.storage.slices import Run
+from tokenmill.engine.storage.slices import DocSlice
 
 FAN_IN = 128
 ALL_KEYS = 1 << 64
@@ -30,27 +30,27 @@ _INDEX_STEP = 1024
 class Batch(Struct):
     """One task's worth of consecutive runs."""
 
-    runs: list[Run]
+    runs: list[DocSlice]
     first: int
     """How many documents come before it."""
     documents: int = 0
     weight: int = 0
 
 
-class Pile(Struct, frozen=True):
+class SortedChunk(Struct, frozen=True):
     key: str
     low: int = 0
     """No key in it is lower, and no key in the piles before it is as high."""
 
 
-class Sorted(Struct):
+class SortedRun(Struct):
     """Piles that continue one another."""
 
-    piles: list[Pile]
+    piles: list[SortedChunk]
     weight: int
 
 
-class Stretch(Struct, frozen=True):
+class KeyRange(Struct, frozen=True):
     """What some piles hold from key `low` up to and including `high`."""
 
     piles: tuple[str, ...]
@@ -58,12 +58,12 @@ class Stretch(Struct, frozen=True):
     high: int
 
 
-class Piled(Outcome):
+class Piled(StepResult):
     key: str
 
     @classmethod
     def of(cls, job: Job, key: str) -> "Piled":
-        return cls(key=key, stamps=job.folders.stamps(store.path_of(job, key)))
+        return cls(key=key, signatures=job.folders.signatures(store.path_of(job, key)))
 
 
 def scratch_key(*parts: Any) -> str:
@@ -79,7 +79,10 @@ def position_draws(first: int, count: int, *seeds: int) -> Array:
 
 
 def batches(
-    runs: Iterable[Run], weigh: Callable[[Run], int], capacity: int, by: Callable[[Run], Hashable] = lambda run: None
+    runs: Iterable[DocSlice],
+    weigh: Callable[[DocSlice], int],
+    capacity: int,
+    by: Callable[[DocSlice], Hashable] = lambda run: None,
 ) -> Iterator[Batch]:
     """Group the runs of each sequence that `by` tells apart, and yield each batch as soon as it is full."""
     filling: dict[Hashable, Batch] = {}
@@ -94,22 +97,22 @@ def batches(
     yield from filling.values()
 
 
-def merge_groups(sequences: list[Sorted]) -> list[list[Sorted]]:
+def merge_groups(sequences: list[SortedRun]) -> list[list[SortedRun]]:
     """As few groups as can each be merged in one go, of nearly equal size."""
     count = -(-len(sequences) // FAN_IN)
     return [sequences[len(sequences) * at // count : len(sequences) * (at + 1) // count] for at in range(count)]
 
 
-def stretch(sequences: Sequence[Sorted], low: int, high: int) -> Stretch:
+def stretch(sequences: Sequence[SortedRun], low: int, high: int) -> KeyRange:
     keys = []
     for sequence in sequences:
         first = bisect_right(sequence.piles, low, key=lambda pile: pile.low) - 1
         stop = bisect_left(sequence.piles, high + 1, key=lambda pile: pile.low)
         keys += [pile.key for pile in sequence.piles[first:stop]]
-    return Stretch(tuple(keys), low, high)
+    return KeyRange(tuple(keys), low, high)
 
 
-def stretches(sequences: Sequence[Sorted], capacity: int, keys: int = ALL_KEYS) -> Iterator[Stretch]:
+def stretches(sequences: Sequence[SortedRun], capacity: int, keys: int = ALL_KEYS) -> Iterator[KeyRange]:
     """Cut the range of `keys` so that each stretch is expected to weigh no more than `capacity`."""
     count = min(keys, -(-sum(sequence.weight for sequence in sequences) // capacity))
     for low, stop in pairwise(keys * at // count for at in range(count + 1)):
@@ -121,7 +124,7 @@ def key_arrays(keys: Array) -> dict[str, Array]:
     return {"keys": keys, "index": keys[::_INDEX_STEP], "count": np.array([len(keys)], "<i8")}
 
 
-def find(pile: BlockFile, wanted: Stretch) -> tuple[int, Array]:
+def find(pile: BlockFile, wanted: KeyRange) -> tuple[int, Array]:
     """Where a stretch starts in a pile, and its keys. Reads little more than those."""
     low, high = np.uint64(wanted.low), np.uint64(wanted.high)
     index = pile.array("index", "<u8")
@@ -143,7 +146,7 @@ def write_records(job: Job, key: str, keys: Array, **columns: Array) -> Piled:
     return Piled.of(job, key)
 
 
-def read_records(job: Job, wanted: Stretch, *columns: str) -> list[Array]:
+def read_records(job: Job, wanted: KeyRange, *columns: str) -> list[Array]:
     """A stretch's keys and columns, pile after pile."""
     parts = []
     for key in wanted.piles:

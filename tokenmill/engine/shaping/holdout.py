@@ -10,7 +10,7 @@ from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.slices import Chosen, OpenRun, Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection, Stream
 
 _SPLIT_DRAW = 1
 
@@ -21,8 +21,8 @@ def settings(recipe: Recipe) -> tuple[object, ...] | None:
     return (*rules, recipe.split_seed, recipe.format == "nemo-tar", recipe.bos) if any(rules) else None
 
 
-def select(job: Job, run: Run) -> Chosen:
-    opened = OpenRun(job, run)
+def select(job: Job, run: DocSlice) -> Selection:
+    opened = OpenSlice(job, run)
     documents = opened.documents()
     ledger = Ledger()
     kept = np.ones(len(documents), bool)
@@ -38,7 +38,7 @@ def select(job: Job, run: Run) -> Chosen:
         for split, marked in held_out(job.recipe, documents.hashes).items():
             runs.append(opened.narrowed(marked & kept, Stream(split, run.stream.group)))
             kept &= ~marked
-    return Chosen.of(job, [opened.narrowed(kept), *runs], ledger)
+    return Selection.of(job, [opened.narrowed(kept), *runs], ledger)
 
 
 def _length_rules(recipe: Recipe, shortest: Array, longest: Array) -> Iterator[tuple[str, Array]]:

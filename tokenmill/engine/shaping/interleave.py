@@ -12,15 +12,15 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import offsets_of
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.external_sort import FAN_IN, scratch_key
-from tokenmill.engine.storage.indirect import Located, weave, weigh
-from tokenmill.engine.storage.slices import Chosen, OpenRun, Run, Stream
+from tokenmill.engine.storage.indirect import DocLocations, weave, weigh
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection, Stream
 
 CAPACITY = 1 << 26
 """Bytes per task."""
 
 
 class Placed(Struct, frozen=True):
-    run: Run
+    run: DocSlice
     before: int
     total: int
     """Its source's tokens before it, and in all."""
@@ -35,7 +35,7 @@ class Section(Struct):
     members: list[Placed]
 
 
-def sections(job: Job, sources: Sequence[Sequence[Run]]) -> list[Section]:
+def sections(job: Job, sources: Sequence[Sequence[DocSlice]]) -> list[Section]:
     weight = sum(weigh(job, run) for runs in sources for run in runs)
     count = max(-(-weight // CAPACITY), -(-sum(map(len, sources)) // FAN_IN))
     parts = [Section(sources[0][0].stream, number, count, []) for number in range(count)]
@@ -49,9 +49,9 @@ def sections(job: Job, sources: Sequence[Sequence[Run]]) -> list[Section]:
     return parts
 
 
-def interleave(job: Job, section: Section) -> Chosen:
+def interleave(job: Job, section: Section) -> Selection:
     # The epochs of a small source are one run, over and over.
-    open_run = lru_cache(maxsize=1)(partial(OpenRun, job))
+    open_run = lru_cache(maxsize=1)(partial(OpenSlice, job))
     parts, keys = [], []
     for member in section.members:
         opened = open_run(member.run)
@@ -59,7 +59,7 @@ def interleave(job: Job, section: Section) -> Chosen:
         middles = (member.before + offsets_of(lengths)[:-1] + lengths / 2) / member.total
         numbers = np.minimum((middles * section.count).astype(np.int64), section.count - 1)
         mine = slice(*numbers.searchsorted([section.number, section.number + 1]))
-        parts.append(Located.of(opened, mine))
+        parts.append(DocLocations.of(opened, mine))
         keys.append(middles[mine].copy())
-    located = Located.in_order(parts, np.argsort(np.concatenate(keys), kind="stable"))
+    located = DocLocations.in_order(parts, np.argsort(np.concatenate(keys), kind="stable"))
     return weave(job, scratch_key("mixed", section), section.stream, located)

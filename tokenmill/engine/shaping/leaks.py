@@ -7,18 +7,18 @@ import numpy as np
 
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.dedup import hashes_of, keep_only
-from tokenmill.engine.shaping.external_sort import ALL_KEYS, Batch, Stretch, read_records
-from tokenmill.engine.storage.slices import Chosen
+from tokenmill.engine.shaping.external_sort import ALL_KEYS, Batch, KeyRange, read_records
+from tokenmill.engine.storage.slices import Selection
 
 REASON = "in_held_out_split"
 
 
-def drop_leaks(job: Job, batch: Batch, held_out: tuple[str, ...]) -> Chosen:
+def drop_leaks(job: Job, batch: Batch, held_out: tuple[str, ...]) -> Selection:
     """`held_out` are the keys of the piles that `pile_hashes` made of the held-out documents."""
     hashes = hashes_of(job, batch)
     leaked = np.zeros(batch.documents, bool)
     for pile in held_out:
-        keys, rests = read_records(job, Stretch((pile,), 0, ALL_KEYS - 1), "rests")
+        keys, rests = read_records(job, KeyRange((pile,), 0, ALL_KEYS - 1), "rests")
         # Half of a hash is much quicker to look up, and leaves few to compare in full.
         nearest = np.minimum(keys.searchsorted(hashes[:, 0]), len(keys) - 1)
         suspects = np.flatnonzero(keys[nearest] == hashes[:, 0])

@@ -7,7 +7,7 @@ from typing import Any
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.ledger import Counts
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.storage.slices import Run
+from tokenmill.engine.storage.slices import DocSlice
 
 TOLERANCE = 0.005
 
@@ -60,7 +60,7 @@ def check_shares(recipe: Recipe, taken: Sequence[int]) -> None:
             )
 
 
-def counts(had: Sequence[Run], took: Sequence[Run]) -> Counts:
+def counts(had: Sequence[DocSlice], took: Sequence[DocSlice]) -> Counts:
     """The ledger's entries for a source, given its training runs before and after the mix."""
     entries = {}
     for unit in ("documents", "tokens"):

@@ -10,11 +10,11 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.packing.fitting import written_lengths
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.external_sort import Batch, position_draws
-from tokenmill.engine.storage.slices import Chosen, OpenRun
+from tokenmill.engine.storage.slices import OpenSlice, Selection
 
 CAPACITY = 1 << 20
 """Documents per task."""
@@ -22,7 +22,7 @@ CAPACITY = 1 << 20
 _SAMPLE_DRAW = 3
 _BITS = 12
 _BUCKETS = 1 << _BITS
-_MOST_ROUNDS = 64 // _BITS
+_MAX_ROUNDS = 64 // _BITS
 _CLOSE_ENOUGH = 1e-4
 _WORTH_OVERSHOOTING = 1e-3
 
@@ -34,7 +34,7 @@ class Round(Struct, frozen=True):
     """The bucket that the next round divides."""
 
 
-class Survey(Outcome):
+class Survey(StepResult):
     bucket_documents: list[int]
     bucket_tokens: list[int]
 
@@ -62,7 +62,7 @@ class Sampler:
         left = np.flatnonzero(~taken & (documents > 0))
         divisible = left[documents[left] > 1]
         opened = None
-        if self._missing > self._quota * _CLOSE_ENOUGH and len(divisible) and len(self.rounds) + 1 < _MOST_ROUNDS:
+        if self._missing > self._quota * _CLOSE_ENOUGH and len(divisible) and len(self.rounds) + 1 < _MAX_ROUNDS:
             opened = int(divisible[0])
         elif self._missing > self._quota * _WORTH_OVERSHOOTING and len(left):
             smallest = left[tokens[left].argmin()]
@@ -81,21 +81,21 @@ def survey(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Survey:
     return Survey(bucket_documents=documents.tolist(), bucket_tokens=tokens.tolist())
 
 
-def take_sample(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Chosen:
+def take_sample(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Selection:
     runs, tokens = [], 0
     for opened, keys in _with_keys(job, batch):
         taken = _decide(keys, rounds)[0]
         runs.append(opened.narrowed(taken))
         tokens += int(written_lengths(job, opened)[taken].sum())
-    chosen = Chosen.of(job, runs, {})
+    chosen = Selection.of(job, runs, {})
     chosen.tokens = tokens
     return chosen
 
 
-def _with_keys(job: Job, batch: Batch) -> Iterator[tuple[OpenRun, Array]]:
+def _with_keys(job: Job, batch: Batch) -> Iterator[tuple[OpenSlice, Array]]:
     first = batch.first
     for run in batch.runs:
-        yield OpenRun(job, run), position_draws(first, run.documents, job.recipe.seed, _SAMPLE_DRAW, run.base[0])
+        yield OpenSlice(job, run), position_draws(first, run.documents, job.recipe.seed, _SAMPLE_DRAW, run.base[0])
         first += run.documents
 
 

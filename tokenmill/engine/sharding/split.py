@@ -9,7 +9,7 @@ from typing import BinaryIO
 from msgspec import field, structs
 
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.filters.record_steps import count_eligible
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.model import File, Piece, Quota, Shard
@@ -25,7 +25,7 @@ _LARGEST_OF_SHORT_RECORDS = 32 << 20
 """A worker holds some bytes for each document of its shard."""
 
 
-class Cuts(Outcome):
+class Cuts(StepResult):
     pieces: list[Piece] = field(default_factory=list)
     needs_spool: bool = False
     eligible: int = 0
@@ -63,7 +63,7 @@ def cut(job: Job, uncut: Shard, quota: Quota | None) -> Cuts:
     cuts.pieces = [shard.piece for shard in apportion(job, uncut, shards, quota, cuts)]
     finished(job, uncut, quota, cuts)
     # Naming the note keeps it in the cache, and so keeps a small file out of later groups.
-    cuts.stamps = job.folders.stamps(notes.path_of(job, cuts_key(job, uncut.identity, quota)))
+    cuts.signatures = job.folders.signatures(notes.path_of(job, cuts_key(job, uncut.identity, quota)))
     return cuts
 
 

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.errors import PassingFault
-from tokenmill.engine.core.files import seal
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.errors import TransientError
+from tokenmill.engine.core.files import encode_checked
 from tokenmill.engine.encode.shard import entry_key
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sharding.split import Cuts, apportion, finished, shard_of
@@ -63,7 +63,7 @@ class Spool:
         # Listing the folder sees new files at once where NFS would remember that a name was missing.
         with suppress(FileNotFoundError):
             if ticket.name in os.listdir(self.folder):  # noqa: PTH208
-                return read_sealed(ticket, Piece)
+                return read_checked(ticket, Piece)
         return None
 
     def hand_out(self, uncut: Shard, piece: Piece, number: int) -> Shard:
@@ -113,7 +113,7 @@ def _announce(job: Job, draft: Shard, paths: tuple[str, ...], ticket: Path) -> N
             Path(old).replace(new)
     # Unlike other cache files, this must not bring a folder back that the flow has removed.
     unfinished = ticket.with_suffix(f".{secrets.token_hex(4)}")
-    unfinished.write_text(seal(draft.piece), encoding="utf-8")
+    unfinished.write_text(encode_checked(draft.piece), encoding="utf-8")
     unfinished.replace(ticket)
 
 
@@ -134,7 +134,7 @@ def _wait_for_room(folder: Path, waiting: list[str], room: int) -> list[str]:
         if beat != heard:
             heard, heard_at = beat, time.monotonic()
         elif time.monotonic() - heard_at > _SILENCE_SECONDS:
-            raise PassingFault("The build that this worker was feeding has gone silent.")
+            raise TransientError("The build that this worker was feeding has gone silent.")
         time.sleep(POLL_SECONDS)
 
 

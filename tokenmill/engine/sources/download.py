@@ -8,23 +8,23 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import checksum_range, key_of, new_checksum, read_range, stamp
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.files import checksum_range, key_of, new_checksum, read_range, signature
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.backends import Address, Found, remote_place
 from tokenmill.engine.sources.model import File, Shard
-from tokenmill.engine.sources.remote_file import Interrupted, RemoteFile, Unreachable, patiently
+from tokenmill.engine.sources.remote_file import Interrupted, RemoteFile, Unreachable, with_retries
 from tokenmill.engine.storage import notes as memo
 from tokenmill.engine.storage.cache import discard
 
 _CHECKPOINT_SIZE = 64 << 20
 
 
-class Fetched(Outcome):
+class Fetched(StepResult):
     copies: list[tuple[str, str, int]]
-    """The path, stamp and size of each remote file's copy. Paths start at the cache, which may be moved."""
+    """The path, signature and size of each remote file's copy. Paths start at the cache, which may be moved."""
 
 
 def saved_listing(job: Job, address: Address) -> Path:
@@ -45,7 +45,7 @@ def find_remote(job: Job, address: Address) -> Found:
 
         saved = hub.read_listing(path)
     else:
-        saved = read_sealed(path, Found)
+        saved = read_checked(path, Found)
 
     def ask() -> Found:
         try:
@@ -57,7 +57,7 @@ def find_remote(job: Job, address: Address) -> Found:
             return structs.replace(saved, notes=[*saved.notes, note], offline=True)
 
     try:
-        found = patiently(ask)
+        found = with_retries(ask)
     except Unreachable as error:
         raise TokenmillError(
             f"{error} Check the address, or for a build without a network, first run `tokenmill download` with the "
@@ -80,12 +80,12 @@ def remote_files(uncut: Shard) -> list[File]:
 def fetch(job: Job, uncut: Shard) -> Fetched:
     """Download those of a shard's files that are remote."""
     files = remote_files(uncut)
-    before = [(path := copy_of(job, file)) and stamp(path) for file in files]
+    before = [(path := copy_of(job, file)) and signature(path) for file in files]
     paths = [(_from_hub if file.place == "hub" else _download)(job, file) for file in files]
-    copies = [(os.path.relpath(path, job.folders.cache), stamp(path) or "", path.stat().st_size) for path in paths]
+    copies = [(os.path.relpath(path, job.folders.cache), signature(path) or "", path.stat().st_size) for path in paths]
     return Fetched(
         copies=copies,
-        stamps=job.folders.stamps(*paths),
+        signatures=job.folders.signatures(*paths),
         reused=before == [copy[1] for copy in copies],
         size=sum(copy[2] for copy in copies),
     )
@@ -99,7 +99,7 @@ def with_copies(job: Job, uncut: Shard, fetched: Fetched) -> Shard:
             return file
         path, stamped, size = next(copies)
         return structs.replace(
-            file, place="local", path=os.path.normpath(job.folders.cache / path), stamp=stamped, size=size
+            file, place="local", path=os.path.normpath(job.folders.cache / path), signature=stamped, size=size
         )
 
     return structs.replace(uncut, files=[tuple(map(local, sides)) for sides in uncut.files])
@@ -111,7 +111,7 @@ def download_folders(job: Job, uncut: Shard) -> list[Path]:
 
 
 def _path_for(job: Job, file: File) -> Path:
-    return job.folders.cache / "downloads" / key_of(file.place, file.path, file.stamp, file.checksum) / "copy"
+    return job.folders.cache / "downloads" / key_of(file.place, file.path, file.signature, file.checksum) / "copy"
 
 
 def copy_of(job: Job, file: File) -> Path | None:
@@ -139,7 +139,7 @@ def _from_hub(job: Job, file: File) -> Path:
         return path
     again = path is not None
     if not (blob := hub.blob_path(job, file)):
-        return patiently(lambda: hub.download(job, file, again=again))
+        return with_retries(lambda: hub.download(job, file, again=again))
     partial = _partial_of(job, file, blob)
     if not partial.exists():
         with suppress(Interrupted):
@@ -151,7 +151,7 @@ def _from_hub(job: Job, file: File) -> Path:
         partial.replace(blob)
         if (path := hub.cached(job, file)) and path != blob.resolve():
             discard(path)  # A damaged copy, in a cache without symbolic links.
-        path = patiently(lambda: hub.download(job, file, again=False))  # This finds the blob, and links to it.
+        path = with_retries(lambda: hub.download(job, file, again=False))  # This finds the blob, and links to it.
         if path == blob.resolve() or _matches(path, file):
             return path
     discard(partial)
@@ -160,7 +160,7 @@ def _from_hub(job: Job, file: File) -> Path:
 
 def _partial_of(job: Job, file: File, path: Path) -> Path:
     # Sources may share a file, and builds a cache, but only one build at a time has an output folder.
-    return path.with_suffix(f".{key_of(job.folders.home, socket.gethostname(), file.origin)[:16]}.partial")
+    return path.with_suffix(f".{key_of(job.folders.manifest_dir, socket.gethostname(), file.origin)[:16]}.partial")
 
 
 def _download(job: Job, file: File) -> Path:
@@ -168,7 +168,7 @@ def _download(job: Job, file: File) -> Path:
     receipt = path.with_suffix(".checksum")
 
     def is_whole() -> bool:
-        return path.exists() and read_sealed(receipt, str) == checksum_range(path)
+        return path.exists() and read_checked(receipt, str) == checksum_range(path)
 
     if is_whole():
         return path
@@ -190,7 +190,7 @@ def _transfer(job: Job, file: File, partial: Path) -> str:
     checkpoint, digest = partial.with_suffix(".checkpoint"), new_checksum()
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
-    size, expected = read_sealed(checkpoint, tuple[int, str]) or (0, "")
+    size, expected = read_checked(checkpoint, tuple[int, str]) or (0, "")
     for piece in read_range(partial, 0, size):
         digest.update(piece)
     if digest.hexdigest() != expected:

@@ -20,7 +20,7 @@ def _tail_checksum(path: str, size: int) -> str:
 
 def first_bytes(file: File, size: int) -> File:
     """The start of a local file, which stays readable while the file grows."""
-    return structs.replace(file, size=size, stamp=f"{file.stamp}-{size}", tail=_tail_checksum(file.path, size))
+    return structs.replace(file, size=size, signature=f"{file.signature}-{size}", tail=_tail_checksum(file.path, size))
 
 
 def has_only_grown(file: File) -> bool:

@@ -25,7 +25,7 @@ class File(Struct, frozen=True, kw_only=True):
     path: str
     """Where its place finds it."""
     size: int
-    stamp: str
+    signature: str
     """Changes whenever the content may have."""
     place: str = "local"
     """A module of `places`."""
@@ -51,7 +51,7 @@ class InputFile(Struct, kw_only=True):
     name: str
     """As shown to the user and recorded in the manifest: free of credentials."""
     size: int
-    stamp: str
+    signature: str
     """Changes whenever the content of either side may have."""
     sides: tuple[File, ...]
     split: str | None = None

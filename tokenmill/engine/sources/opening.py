@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from tokenmill.engine.core.errors import StartOver, TokenmillError
-from tokenmill.engine.core.files import still_has_stamp
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
+from tokenmill.engine.core.files import still_has_signature
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.growing import FirstBytes, has_only_grown
 from tokenmill.engine.sources.model import File
@@ -18,9 +18,11 @@ from tokenmill.engine.sources.settings import Settings
 def check_unchanged(files: Iterable[File]) -> None:
     for file in files:
         if file.place == "local" and not (
-            has_only_grown(file) if file.tail else still_has_stamp(file.path, file.stamp)
+            has_only_grown(file) if file.tail else still_has_signature(file.path, file.signature)
         ):
-            raise StartOver(f"{file.name} changed while it was read (--settle leaves such files for the next run)")
+            raise StaleStateError(
+                f"{file.name} changed while it was read (--settle leaves such files for the next run)"
+            )
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typing import BinaryIO
 import numpy as np
 from msgspec import structs
 
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.files import stamp
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.files import signature
 from tokenmill.engine.filters.record_steps import chosen
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sharding.groups import uncut_shards
@@ -29,7 +29,7 @@ from tokenmill.engine.sources.reading import (
 from tokenmill.engine.storage import notes
 
 _CHUNK_SIZE = 1 << 14
-_MOST_FILES, _MOST_SMALL_FILES, _MOST_WINDOWS = 8, 2_000, 8
+_MAX_FILES, _MAX_SMALL_FILES, _MAX_WINDOWS = 8, 2_000, 8
 
 
 @dataclass
@@ -48,7 +48,7 @@ def sample(job: Job, number: int, listing: Listing, size: int = 4 << 20) -> Samp
     found = Sample()
     total = len(listing.files)
     usual_size = max(1, sum(file.size for file in listing.files) // total)
-    count = min(total, max(_MOST_FILES, size // usual_size), _MOST_SMALL_FILES)
+    count = min(total, max(_MAX_FILES, size // usual_size), _MAX_SMALL_FILES)
     for at in (step * total // count for step in range(count)):
         uncut = _single(job, number, listing, at)
         for shard in _windows(job, uncut, size // count):
@@ -72,12 +72,14 @@ def nearest_copy(job: Job, file: File) -> File:
 
     if not (path := copy_of(job, file)):
         return file
-    return structs.replace(file, place="local", path=str(path), stamp=stamp(path) or "", size=path.stat().st_size)
+    return structs.replace(
+        file, place="local", path=str(path), signature=signature(path) or "", size=path.stat().st_size
+    )
 
 
 def first_records(job: Job, number: int, file: File, size: int) -> list[Records]:
     """The records in about the first `size` bytes of a file that is not listed yet."""
-    listing = Listing(files=[InputFile(name=file.name, size=file.size, stamp=file.stamp, sides=(file,))])
+    listing = Listing(files=[InputFile(name=file.name, size=file.size, signature=file.signature, sides=(file,))])
     return _start_of(job, next(uncut_shards(job, number, listing)), size)[0]
 
 
@@ -94,9 +96,9 @@ def _windows(job: Job, uncut: Shard, size: int) -> Iterator[Shard]:
         return
     stop = pieces[0].start
     with opened(job, uncut.files[0][0]) as stream:
-        for window in range(_MOST_WINDOWS):
-            start = max(stop, line_after(stream, uncut.size * window // _MOST_WINDOWS) if window else 0)
-            if (stop := min(line_after(stream, start + size // _MOST_WINDOWS), uncut.size)) > start:
+        for window in range(_MAX_WINDOWS):
+            start = max(stop, line_after(stream, uncut.size * window // _MAX_WINDOWS) if window else 0)
+            if (stop := min(line_after(stream, start + size // _MAX_WINDOWS), uncut.size)) > start:
                 yield shard_of(uncut, Piece(size=stop - start, progress=stop - start, start=start, stop=stop))
 
 
@@ -170,7 +172,7 @@ def _shards_that_hold(job: Job, uncut: Shard, lines: np.ndarray) -> Iterator[tup
 def known_keys(job: Job, number: int, listing: Listing) -> Iterator[tuple[int, str | None]]:
     """For each shard: the listed bytes that it accounts for, and its content key if an earlier build noted it."""
     for uncut in uncut_shards(job, number, listing):
-        pieces = read_sealed(notes.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
+        pieces = read_checked(notes.path_of(job, cuts_key(job, uncut.identity, None)), list[Piece])
         if pieces is None or any(job.recipe.option(job.recipe.sources[number], n) for n in ("limit", "sample_size")):
             yield uncut.progress, None
         else:

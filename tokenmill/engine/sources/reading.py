@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec import structs
 
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import checksum_range, key_of, read_range
 from tokenmill.engine.filters.record_steps import chosen
 from tokenmill.engine.recipe.job import Job
@@ -25,7 +25,7 @@ from tokenmill.engine.sources.settings import Settings
 from tokenmill.engine.storage import cache, notes
 
 _known_lines: dict[tuple[str, str], dict[int, int]] = {}
-"""By a file's path and stamp: the lines before some offsets. Many shards of one file may fail in one worker."""
+"""By a file's path and signature: the lines before some offsets. Many shards of one file may fail in one worker."""
 
 
 def content_key(job: Job, shard: Shard) -> str:
@@ -43,7 +43,7 @@ def known_content_key(job: Job, shard: Shard) -> str | None:
         return key_of("past the limit", shard.piece.past_limit)
     if shard.piece.content:
         return _with_settings(shard, shard.piece.content)
-    return read_sealed(notes.path_of(job, shard.identity), str)
+    return read_checked(notes.path_of(job, shard.identity), str)
 
 
 def _with_settings(shard: Shard, content: object) -> str:
@@ -66,7 +66,7 @@ def _hash(job: Job, shard: Shard, file: File) -> str:
 
 
 def read(job: Job, shard: Shard) -> Iterator[Records]:
-    """Yield the shard's records. Raises StartOver if its files changed since they were listed."""
+    """Yield the shard's records. Raises StaleStateError if its files changed since they were listed."""
     if count := shard.piece.past_limit:
         nothing = np.zeros(0, np.int64)
         return iter([Records([[] for _ in range(shard.settings.width)], nothing, nothing, 0, [], Counter(limit=count))])
@@ -170,7 +170,7 @@ def _spooled(shard: Shard) -> Iterator[Batch]:
     sides, settings = shard.files[0], shard.settings
     format = sides[0].format
     if not all(Path(path).exists() for path in shard.spooled) or shard.piece.content != spool_hash(shard.spooled):
-        raise StartOver(f"{shard.label} must be inflated again")
+        raise StaleStateError(f"{shard.label} must be inflated again")
     with ExitStack() as stack:
         streams = [stack.enter_context(Path(path).open("rb", buffering=0)) for path in shard.spooled]
         if format in TABLES:
@@ -219,7 +219,7 @@ def locate(shard: Shard, file: int, line: int) -> str:
 
 
 def lines_before(file: File, offset: int) -> int:
-    known = _known_lines.setdefault((file.path, file.stamp), {0: 0})
+    known = _known_lines.setdefault((file.path, file.signature), {0: 0})
     start = max(each for each in list(known) if each <= offset)
     known[offset] = known[start] + sum(map(count_lines, read_range(file.path, start, offset - start)))
     return known[offset]

@@ -7,18 +7,18 @@ from email.utils import parsedate_to_datetime
 from time import sleep, time
 from typing import Any, TypeVar
 
-from tokenmill.engine.core.errors import PassingFault, StartOver
+from tokenmill.engine.core.errors import StaleStateError, TransientError
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.backends import address_of, remote_place
 from tokenmill.engine.sources.model import File
 
 Result = TypeVar("Result")
 DELAYS = (0.2, 0.5, 1.0, 2.0, 4.0)
-PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
+TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
 _LONGEST_WAIT = 600
 
 
-class Interrupted(PassingFault):
+class Interrupted(TransientError):
     """A request failed in a way that may pass."""
 
     def __init__(self, message: str, retry_after: str | None = None, *, final: bool = False) -> None:
@@ -30,8 +30,8 @@ class Unreachable(Interrupted):
     """No server answered, as on a node without a network."""
 
 
-def changed(file: File) -> StartOver:
-    return StartOver(f"{file.name} changed while it was fetched")
+def changed(file: File) -> StaleStateError:
+    return StaleStateError(f"{file.name} changed while it was fetched")
 
 
 def retry_after(status: int, headers: Any) -> str | None:
@@ -53,7 +53,7 @@ def _seconds(retry_after: str | None) -> float:
         return 0
 
 
-def patiently(request: Callable[[], Result]) -> Result:
+def with_retries(request: Callable[[], Result]) -> Result:
     for delay in DELAYS:
         try:
             return request()
@@ -93,7 +93,7 @@ class RemoteFile(io.RawIOBase):
 
     def read_some(self, most: int | None = None) -> memoryview:
         """The next bytes as they arrive, which are none only at the end."""
-        self._held = self._held or memoryview(patiently(self._next_chunk))
+        self._held = self._held or memoryview(with_retries(self._next_chunk))
         chunk = self._held[:most]
         self._held, self._position = self._held[len(chunk) :], self._position + len(chunk)
         return chunk

@@ -14,12 +14,12 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from tokenmill.engine.core.arrays import Array, ranges
-from tokenmill.engine.core.errors import StartOver
-from tokenmill.engine.core.files import seal, unseal
+from tokenmill.engine.core.errors import StaleStateError
+from tokenmill.engine.core.files import decode_checked, encode_checked
 from tokenmill.engine.storage import cache
 
 BLOCK_SIZE = 1 << 18
-_BLOCKS_AT_A_TIME = 64
+_BLOCKS_PER_CHUNK = 64
 
 
 class _Footer(msgspec.Struct):
@@ -60,7 +60,9 @@ class BlockWriter:
 
     def finish(self, details: Any = None) -> None:
         self._file.write(np.array([*self._checksums, self._block.intdigest()], "<u8").tobytes())
-        footer = seal(_Footer(self._name, self._size, self._extents, msgspec.Raw(msgspec.json.encode(details))))
+        footer = encode_checked(
+            _Footer(self._name, self._size, self._extents, msgspec.Raw(msgspec.json.encode(details)))
+        )
         self._file.write(footer.encode() + len(footer.encode()).to_bytes(8, "little"))
 
 
@@ -74,7 +76,7 @@ class BlockFile:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             self._bytes = np.frombuffer(self._map, np.uint8)
             footer_start = len(self._bytes) - 8 - int.from_bytes(self._bytes[-8:].tobytes(), "little")
-            self._footer: _Footer = unseal(self._bytes[footer_start:-8].tobytes().decode(), _Footer)
+            self._footer: _Footer = decode_checked(self._bytes[footer_start:-8].tobytes().decode(), _Footer)
             self._checksums = self._bytes[self._footer.size : footer_start].view("<u8")
         except (FileNotFoundError, ValueError):
             self._discard()
@@ -84,7 +86,7 @@ class BlockFile:
 
     def _discard(self) -> NoReturn:
         cache.discard(self.path)
-        raise StartOver(f"{self.path} was damaged or missing")
+        raise StaleStateError(f"{self.path} was damaged or missing")
 
     def details(self, kind: Any) -> Any:
         return msgspec.json.decode(self._footer.details, type=kind)
@@ -107,8 +109,8 @@ class BlockFile:
         return self._bytes[start:stop].view(dtype)
 
     def check_all(self) -> None:
-        for first in range(0, len(self._checksums), _BLOCKS_AT_A_TIME):
-            self._check(range(len(self._checksums))[first : first + _BLOCKS_AT_A_TIME])
+        for first in range(0, len(self._checksums), _BLOCKS_PER_CHUNK):
+            self._check(range(len(self._checksums))[first : first + _BLOCKS_PER_CHUNK])
             self.release()
 
     def release(self) -> None:

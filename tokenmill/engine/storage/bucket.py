@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.sources.remote_file import patiently
-from tokenmill.engine.storage.bucket_access import explained, file_system, is_s3, stamp_of, status_of
+from tokenmill.engine.sources.remote_file import with_retries
+from tokenmill.engine.storage.bucket_access import explained, file_system, is_s3, signature_of, status_of
 
 _TRANSFER_SIZE = 1 << 25
 _S3_CONNECTIONS = 10
 """As many as the client has, so that no signed request waits for one."""
-_MOST_COMPOSED = 32
+_MAX_COMPOSED = 32
 """Google Cloud Storage joins no more objects than this in one request."""
 
 
@@ -39,20 +39,20 @@ class Bucket:
         return posixpath.normpath(f"{self._root}/{name}")
 
     def list(self, folder: str) -> dict[str, str]:
-        """The stamps of the objects right inside a folder, by name. A stamp changes with its object's content."""
+        """The signatures of the objects right inside a folder, by name. A signature changes with its object's content."""
         with self._explained(), suppress(FileNotFoundError):
             entries = self._store.ls(self._path(folder), detail=True, refresh=True)
             return {
-                posixpath.relpath(entry["name"], self._root): stamp_of(entry)
+                posixpath.relpath(entry["name"], self._root): signature_of(entry)
                 for entry in entries
                 if entry["type"] == "file" and not entry["name"].endswith("/")
             }
         return {}
 
-    def stamp(self, name: str) -> str | None:
+    def signature(self, name: str) -> str | None:
         with self._explained(), suppress(FileNotFoundError):
             entry = self._store.info(self._path(name), refresh=True)
-            return stamp_of(entry) if entry["type"] == "file" else None
+            return signature_of(entry) if entry["type"] == "file" else None
         return None
 
     def size(self, name: str) -> int | None:
@@ -107,8 +107,8 @@ class Bucket:
         """Make an object of others, inside the store. Each but the last must have at least 5 MiB."""
         paths = [self._path(piece) for piece in pieces]
         with self._explained():
-            while not is_s3(self.url) and len(paths) > _MOST_COMPOSED:
-                groups = [paths[start : start + _MOST_COMPOSED] for start in range(0, len(paths), _MOST_COMPOSED)]
+            while not is_s3(self.url) and len(paths) > _MAX_COMPOSED:
+                groups = [paths[start : start + _MAX_COMPOSED] for start in range(0, len(paths), _MAX_COMPOSED)]
                 paths = [f"{group[0]}+" for group in groups]
                 for path, group in zip(paths, groups, strict=True):
                     self._store.merge(path, group)
@@ -129,7 +129,7 @@ class Bucket:
                 with self._connections, self._explained():
                     return self._store.call_s3(operation, **upload, **arguments)
 
-            return patiently(attempt)
+            return with_retries(attempt)
 
         def copy(number: int, piece: str) -> dict[str, Any]:
             answer = call("upload_part_copy", CopySource=piece, PartNumber=number)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
-from tokenmill.engine.core.errors import Blocked, PassingFault, TokenmillError, import_extra
+from tokenmill.engine.core.errors import Blocked, TokenmillError, TransientError, import_extra
 from tokenmill.engine.recipe.urls import scheme_of, split_login
-from tokenmill.engine.sources.remote_file import PASSING_STATUSES, Interrupted, Unreachable
+from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, Unreachable
 
 _NO_ANSWER = ("EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError", "TransportError")
 _PASSING_S3_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest", "OperationAborted", "ConditionalRequestConflict")
@@ -87,7 +87,7 @@ def _gcs_options(secrets: Mapping[str, str]) -> dict[str, Any]:
     return options | _fsspec_options(secrets, "gs", "gcs")
 
 
-def stamp_of(info: dict[str, Any]) -> str:
+def signature_of(info: dict[str, Any]) -> str:
     """Changes with an object's content."""
     version = info.get("ETag") or info.get("generation") or info.get("etag")
     return f"{info['size']}-{version}".replace('"', "")
@@ -111,7 +111,7 @@ def explained(url: str, name: str) -> Iterator[None]:
     """No library's message gets out, since it may quote a key. A refused conditional write stays as it is."""
     try:
         yield
-    except (TokenmillError, PassingFault, FileExistsError):
+    except (TokenmillError, TransientError, FileExistsError):
         raise
     except FileNotFoundError:
         raise TokenmillError(f"{name}: no such file, folder or bucket. Check the URL.") from None
@@ -133,7 +133,7 @@ def _fault(url: str, name: str, error: Exception) -> Exception:
         return TokenmillError(f"{name}: access was refused. {_S3_ACCESS if is_s3(url) else _GCS_ACCESS}.")
     if kinds & set(_NO_ANSWER):
         return Unreachable(f"{name}: cannot reach the server.")
-    is_refusal = status in range(300, 500) and status not in PASSING_STATUSES and code not in _PASSING_S3_CODES
+    is_refusal = status in range(300, 500) and status not in TRANSIENT_STATUSES and code not in _PASSING_S3_CODES
     if is_refusal or "ParamValidationError" in kinds:
         return TokenmillError(f"{name}: the request was refused ({reason}). Check the URL.")
     return Interrupted(f"{name}: the request failed ({reason}).")

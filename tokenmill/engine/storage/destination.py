@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tokenmill.engine.core.files import read_range, stamp, sync, write_atomically
+from tokenmill.engine.core.files import read_range, signature, sync, write_atomically
 from tokenmill.engine.recipe.job import Folders
 
 
@@ -21,13 +21,13 @@ class StagedFile(Struct, array_like=True):
     modified: int
     """A rename leaves these two as they are, so they also tell whether it has arrived."""
     pieces: dict[str, str | None] = {}
-    """In a bucket: the names and stamps of its uploaded pieces, in order."""
+    """In a bucket: the names and signatures of its uploaded pieces, in order."""
 
 
 class Destination(Protocol):
     """Paths start at the manifest's folder. Every change may be repeated."""
 
-    def stamp(self, path: str) -> str | None:
+    def signature(self, path: str) -> str | None:
         """Changes whenever the content may have. None if nothing is there."""
 
     def size(self, path: str) -> int | None: ...
@@ -54,13 +54,13 @@ class Destination(Protocol):
 
 class LocalFolder:
     def __init__(self, folders: Folders) -> None:
-        self._home, self._out = folders.home, folders.out
+        self._home, self._out = folders.manifest_dir, folders.out
 
     def _path(self, path: str) -> Path:
         return Path(os.path.normpath(self._home / path))
 
-    def stamp(self, path: str) -> str | None:
-        return stamp(self._path(path)) or ("a broken link" if self._path(path).is_symlink() else None)
+    def signature(self, path: str) -> str | None:
+        return signature(self._path(path)) or ("a broken link" if self._path(path).is_symlink() else None)
 
     def size(self, path: str) -> int | None:
         return self._path(path).stat().st_size if self._path(path).is_file() else None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tokenmill.engine.core.errors import Blocked
-from tokenmill.engine.sources.remote_file import PASSING_STATUSES, Interrupted, retry_after
+from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, retry_after
 
 LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
@@ -21,7 +21,7 @@ def fault_in(name: str, response: Any) -> Exception | None:
     if status == 429:
         message = f"{name}: the Hub's rate limit is reached (429). An account has a higher one: {LOG_IN}."
         return Interrupted(message, retry_after(status, response.headers))
-    if status in PASSING_STATUSES:
+    if status in TRANSIENT_STATUSES:
         return Interrupted(f"{name}: the Hub answered {status}.", retry_after(status, response.headers))
     return None
 

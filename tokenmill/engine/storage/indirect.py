@@ -10,18 +10,18 @@ from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.blockfile import BlockFile
-from tokenmill.engine.storage.slices import Chosen, OpenRun, Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection, Stream
 
 _DOCUMENT_BYTES = 128
 
 
-def weigh(job: Job, run: Run) -> int:
+def weigh(job: Job, run: DocSlice) -> int:
     """Roughly the bytes that a task handles to move a run."""
     return run.tokens * np.dtype(job.dtype).itemsize + run.documents * _DOCUMENT_BYTES
 
 
 @dataclass(frozen=True)
-class Located:
+class DocLocations:
     """Documents, and where their tokens are."""
 
     documents: Documents
@@ -32,15 +32,15 @@ class Located:
     """Where each starts among its entry's tokens."""
 
     @classmethod
-    def within(cls, entry: str, documents: Documents, starts: Array) -> "Located":
+    def within(cls, entry: str, documents: Documents, starts: Array) -> "DocLocations":
         return cls(documents, [entry], np.zeros(len(documents), np.int32), starts)
 
     @classmethod
-    def of(cls, opened: OpenRun, which: slice = slice(None)) -> "Located":
+    def of(cls, opened: OpenSlice, which: slice = slice(None)) -> "DocLocations":
         return cls.within(opened.run.entry, opened.documents(which), opened.starts(which))
 
     @classmethod
-    def in_order(cls, parts: Sequence["Located"], order: Array) -> "Located":
+    def in_order(cls, parts: Sequence["DocLocations"], order: Array) -> "DocLocations":
         """Join parts that each lie in one entry, and reorder their documents."""
         numbers = {entry: at for at, entry in enumerate(dict.fromkeys(part.entries[0] for part in parts))}
         holders = np.concatenate([part.holders + numbers[part.entries[0]] for part in parts])
@@ -48,23 +48,23 @@ class Located:
         return cls(documents, list(numbers), holders[order], np.concatenate([part.starts for part in parts])[order])
 
 
-def weave(job: Job, key: str, stream: Stream, located: Located) -> Chosen:
+def weave(job: Job, key: str, stream: Stream, located: DocLocations) -> Selection:
     """Store documents by reference, as one run."""
     with store.new_entry(job, key) as entry:
         entry.add(located.documents, np.empty(0, job.dtype))
         entry.arrays.update(holders=located.holders.astype("<i4"), starts=located.starts.astype("<i8"))
         entry.details = located.entries
     count, tokens = len(located.documents), int(located.documents.offsets[-1])
-    run = Run(entry=key, base=(0, 0, 0), stream=stream, documents=count, tokens=tokens)
-    return Chosen(runs=[run] if count else [], ledger={}, stamps=job.folders.stamps(store.path_of(job, key)))
+    run = DocSlice(entry=key, base=(0, 0, 0), stream=stream, documents=count, tokens=tokens)
+    return Selection(runs=[run] if count else [], ledger={}, signatures=job.folders.signatures(store.path_of(job, key)))
 
 
 def open_entry(job: Job, key: str) -> store.Entry:
     entry = store.Entry(job, key)
-    return _Woven(job, key) if "holders" in entry else entry
+    return _IndirectEntry(job, key) if "holders" in entry else entry
 
 
-class _Woven(store.Entry):
+class _IndirectEntry(store.Entry):
     def __init__(self, job: Job, key: str) -> None:
         super().__init__(job, key)
         self._job = job
@@ -84,12 +84,12 @@ class _Woven(store.Entry):
         starts = starts - offsets[document] + self.array("starts", "<i8")[document]
         targets = offsets_of(lengths)[:-1]
         # One entry at a time: there may be more of them than a process can have open.
-        for holder, mine in by_holder(self.array("holders", "<i4")[document]):
+        for holder, mine in by_entry(self.array("holders", "<i4")[document]):
             values = check(self._job, entries[holder], starts[mine], lengths[mine])
             copy(values, starts[mine], lengths[mine], out, targets[mine])
 
 
-def by_holder(holders: Array) -> Iterator[tuple[int, Array]]:
+def by_entry(holders: Array) -> Iterator[tuple[int, Array]]:
     """Each holder that occurs, and where it does."""
     borders = offsets_of(np.bincount(holders))
     order = np.argsort(holders.astype(np.min_scalar_type(len(borders))), kind="stable")  # Narrow types sort by radix.

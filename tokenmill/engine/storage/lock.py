@@ -57,9 +57,13 @@ def hold_folder(folders: Folders, *, wait: bool = False) -> Iterator[Lock]:
     try:
         with ExitStack() as stack:
             try:
-                lock = stack.enter_context(hold(folders.private / "lock", folders.shown(folders.home), wait=wait))
+                lock = stack.enter_context(
+                    hold(folders.private / "lock", folders.shown(folders.manifest_dir), wait=wait)
+                )
             except OSError as error:
-                raise TokenmillError(f"Cannot write to {folders.home}: {_obstacle(folders.private, error)}") from None
+                raise TokenmillError(
+                    f"Cannot write to {folders.manifest_dir}: {_obstacle(folders.private, error)}"
+                ) from None
             if any(lease.took_over for lease in lock.leases):
                 (folders.private / TAKEN_OVER).touch()
             yield lock

@@ -14,7 +14,7 @@ from tokenmill.engine.formats import format_of
 from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.output.staging import FileRecord
 from tokenmill.engine.output.support import tokenizer_folders
-from tokenmill.engine.pipeline.totals import Intake
+from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping import mix
 from tokenmill.engine.shaping.emptiness import check_splits, empty_source
@@ -32,7 +32,7 @@ _TOKENIZER_FACTS = (
 
 def make_manifest(
     job: Job,
-    intake: Intake,
+    totals: TokenizeTotals,
     ledger: Ledger,
     sets: list[SetRecord],
     extras: list[FileRecord],
@@ -40,8 +40,8 @@ def make_manifest(
 ) -> Manifest:
     splits = {split: [each for each in sets if each.files.stream.split == split] for split in SPLITS}
     settings = job.recipe.data_settings()
-    parts, reports = mix.describe(job.recipe, ledger), ledger.by_source(len(intake.listings))
-    inputs = zip(settings["sources"], intake.listings, parts, reports, strict=True)
+    parts, reports = mix.describe(job.recipe, ledger), ledger.by_source(len(totals.listings))
+    inputs = zip(settings["sources"], totals.listings, parts, reports, strict=True)
     manifest = {
         "tokenmill": __version__,
         "format_version": FORMAT_VERSION,
@@ -53,7 +53,7 @@ def make_manifest(
         "inputs": [
             {
                 "source": source["path"],
-                "fingerprint": intake.fingerprint(number),
+                "fingerprint": totals.fingerprint(number),
                 **listing.details,
                 **part,
                 **report,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tokenmill.engine.core.files import seal, write_atomically
+from tokenmill.engine.core.files import encode_checked, write_atomically
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage.store import VERSION
 
@@ -18,4 +18,4 @@ def keys(job: Job) -> set[str]:
 
 
 def remember(path: Path, value: Any) -> None:
-    write_atomically(path, seal(value).encode())
+    write_atomically(path, encode_checked(value).encode())

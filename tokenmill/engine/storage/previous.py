@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 import msgspec
 from msgspec import Struct
 
-from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of, new_checksum
 from tokenmill.engine.output.merge import SetRecord
@@ -28,7 +28,7 @@ _MARKS = {MANIFEST: b'"format_version"', RUN: b'"flow_run"', REPORT: b"tokenmill
 class Owned(Struct):
     content: str | None
     """A hash of `blocks`. None for the manifest and the files that tell of one run."""
-    stamp: str | None = None
+    signature: str | None = msgspec.field(default=None, name="stamp")
     blocks: list[tuple[int, str]] = []
 
     @classmethod
@@ -44,7 +44,7 @@ class Built(Struct, kw_only=True):
     """Where the data is, from the manifest's folder."""
     files: dict[str, Owned] = {}
     key: str = ""
-    """Of the recipe, the tokenizers and the inputs' stamps."""
+    """Of the recipe, the tokenizers and the inputs' signatures."""
     sets: dict[str, SetRecord] = {}
     """By the key of their cuts."""
     tasks: dict[str, int] = {}
@@ -52,7 +52,7 @@ class Built(Struct, kw_only=True):
 
 
 def record_path(folders: Folders) -> Path:
-    return folders.home / RECORD
+    return folders.manifest_dir / RECORD
 
 
 def owned_files(records: Iterable[FileRecord]) -> dict[str, Owned]:
@@ -62,14 +62,14 @@ def owned_files(records: Iterable[FileRecord]) -> dict[str, Owned]:
 class Previous:
     def __init__(self, folders: Folders, destination: Destination | None = None) -> None:
         self.folders, self.destination = folders, destination or LocalFolder(folders)
-        self.built: Built = read_sealed(record_path(folders), Built) or Built()
+        self.built: Built = read_checked(record_path(folders), Built) or Built()
         if self.built.out is None or not self.is_intact(MANIFEST):
             self._complete_from_manifest()
 
     @cached_property
     def manifest(self) -> Manifest | None:
         try:
-            return read_manifest(self.folders.home)
+            return read_manifest(self.folders.manifest_dir)
         except UnknownVersion:
             raise
         except TokenmillError:
@@ -91,12 +91,12 @@ class Previous:
             self.built.files[path].blocks = self.built.files[path].blocks or files[path].blocks
 
     def _shown(self, path: str) -> str:
-        return self.folders.shown(os.path.normpath(self.folders.home / path))
+        return self.folders.shown(os.path.normpath(self.folders.manifest_dir / path))
 
     def is_intact(self, path: str) -> bool:
         """Whether a file is untouched. This reads nothing."""
         owned = self.built.files.get(path)
-        return owned is not None and owned.stamp is not None and owned.stamp == self.destination.stamp(path)
+        return owned is not None and owned.signature is not None and owned.signature == self.destination.signature(path)
 
     def is_ours(self, path: str) -> bool:
         """Whether a file still holds what tokenmill wrote, though it may have been copied or touched."""
@@ -126,9 +126,9 @@ class Previous:
         found = self.built.sets.get(key)
         return found if found and all(self.is_intact(record.path) for record in found.records) else None
 
-    def refuse_at_start(self, name: str) -> None:
+    def check_at_start(self, name: str) -> None:
         """Refuse what is in the way of any build of this name."""
-        home, built = self.folders.home, self.built
+        home, built = self.folders.manifest_dir, self.built
         if built.name not in (None, name):
             raise TokenmillError(
                 f"{self.folders.shown(home)} holds the build named {built.name!r}, and {name!r} would replace it. "
@@ -139,16 +139,16 @@ class Previous:
                 f"{home} holds the manifest of the data in {self._shown(built.out)}, which this build would remove. "
                 f"Choose another --manifest-dir for {self.folders.out}, or delete that data first."
             )
-        self.refuse_foreign([MANIFEST, RUN, REPORT, REJECTS])
+        self.check_not_overwriting([MANIFEST, RUN, REPORT, REJECTS])
 
     def _holds_data(self) -> bool:
         listed = [file["path"] for file in self.manifest.get("files", ())] if self.manifest else []
         listed += [each.records[0].path for each in self.built.sets.values()]
-        return any(map(self.destination.stamp, listed))
+        return any(map(self.destination.signature, listed))
 
-    def refuse_foreign(self, paths: Iterable[str]) -> None:
+    def check_not_overwriting(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if path not in self.built.files and self.destination.stamp(path):
+            if path not in self.built.files and self.destination.signature(path):
                 raise TokenmillError(
                     f"{self._shown(path)} is in the way, and tokenmill did not write it. Move it, or choose another "
                     "--out."

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 
@@ -24,7 +24,7 @@ class Stream(Struct, frozen=True, order=True):
         return f"{self.split}-{self.group}" if self.group else self.split
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class DocSlice(Struct, frozen=True, kw_only=True):
     entry: str
     base: tuple[int, int, int]
     """The source, file and line to add to the entry's origins, which cannot know where their shard lies."""
@@ -37,24 +37,24 @@ class Run(Struct, frozen=True, kw_only=True):
     """The store's key for the documents' numbers in that part. None takes them all, in order."""
 
 
-class Chosen(Outcome):
+class Selection(StepResult):
     """The result of a task that narrows, repeats or reorders runs."""
 
-    runs: list[Run]
+    runs: list[DocSlice]
     ledger: Counts
 
     @classmethod
-    def of(cls, job: Job, runs: list[Run], ledger: Counts) -> "Chosen":
+    def of(cls, job: Job, runs: list[DocSlice], ledger: Counts) -> "Selection":
         runs = [run for run in runs if run.documents]
         return cls(
             runs=runs,
             ledger=dict(ledger),
-            stamps=job.folders.stamps(*(store.path_of(job, run.picks) for run in runs if run.picks)),
+            signatures=job.folders.signatures(*(store.path_of(job, run.picks) for run in runs if run.picks)),
         )
 
 
-class OpenRun:
-    def __init__(self, job: Job, run: Run) -> None:
+class OpenSlice:
+    def __init__(self, job: Job, run: DocSlice) -> None:
         self.job, self.run = job, run
         entry = store.Entry(job, run.entry)
         self.stored = entry.documents_in(run.extent) if run.extent else entry.documents
@@ -76,7 +76,7 @@ class OpenRun:
             documents.origins[name] += base
         return documents
 
-    def narrowed(self, which: Array, stream: Stream | None = None) -> Run:
+    def narrowed(self, which: Array, stream: Stream | None = None) -> DocSlice:
         """A run of the documents that `which` picks from this one: by mask, or by number in any order."""
         picks = self.picks[which]
         return structs.replace(

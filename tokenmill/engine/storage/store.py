@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array, gather_into, offsets_of
 from tokenmill.engine.core.documents import ORIGIN, Documents
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import atomic_file, checksum
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage.blockfile import BlockFile, BlockWriter
@@ -23,7 +23,7 @@ VERSION = 2
 SCRATCH = "scratch-"
 """Starts the key of an entry that serves one build only, and goes when that is committed."""
 # Few enough to be copied while checking them has left them in the processor's cache.
-_TOKENS_AT_A_TIME = 1 << 21
+_TOKENS_PER_CHUNK = 1 << 21
 MAX_EXTENT_UNITS, MAX_EXTENT_TOKENS = 1 << 20, 1 << 26
 _SPILL_SIZE = 16 << 20
 _DOCUMENT_ARRAYS: dict[str, Any] = {"origins": ORIGIN, "hashes": "<u8", "units": "<u4", "unit_lengths": "<u4"}
@@ -164,7 +164,7 @@ class Entry(BlockFile):
 
     def read_tokens(self, out: Array, starts: Array, lengths: Array) -> None:
         targets = offsets_of(lengths)
-        cuts = np.flatnonzero(np.diff(targets[:-1] // _TOKENS_AT_A_TIME, prepend=-1)).tolist()
+        cuts = np.flatnonzero(np.diff(targets[:-1] // _TOKENS_PER_CHUNK, prepend=-1)).tolist()
         for first, stop in pairwise([*cuts, len(lengths)]):
             spans = starts[first:stop], lengths[first:stop]
             gather_into(out[targets[first] : targets[stop]], self.array("tokens", self._dtype, spans), *spans)
@@ -180,7 +180,7 @@ class Entry(BlockFile):
 def save_array(job: Job, array: Array) -> str:
     """Keep an array in the store, and return its key."""
     key = checksum(np.ascontiguousarray(array).view(np.uint8))
-    # Writing an intact one again would change its stamp, and so outdate the results that share it.
+    # Writing an intact one again would change its signature, and so outdate the results that share it.
     if not is_intact(job, key):
         with _new_file(job, key) as blocks:
             blocks.append("array", array)
@@ -196,6 +196,6 @@ def is_intact(job: Job, key: str) -> bool:
     """Read the whole file, and remove it if it is damaged."""
     try:
         BlockFile(path_of(job, key)).check_all()
-    except StartOver:
+    except StaleStateError:
         return False
     return True

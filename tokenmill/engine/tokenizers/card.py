@@ -14,7 +14,7 @@ ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
 Kind = Literal["backend", "json", "slow", "sentencepiece", "bytes"]
 
 
-class Card(msgspec.Struct, kw_only=True, frozen=True, eq=False):
+class TokenizerInfo(msgspec.Struct, kw_only=True, frozen=True, eq=False):
     version: int = CARD_VERSION
     kind: Kind
     """backend: what AutoTokenizer built, as tokenizer.json. json: a tokenizer.json as `tokenizers` reads it.
@@ -32,7 +32,7 @@ class Card(msgspec.Struct, kw_only=True, frozen=True, eq=False):
     """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, so other cards keep their hash."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Card":
+    def read(cls, folder: Path) -> "TokenizerInfo":
         try:
             card = msgspec.json.decode((folder / CARD).read_bytes(), type=cls)
         except (FileNotFoundError, msgspec.DecodeError):

@@ -60,7 +60,7 @@ class Encoded:
 
 
 class Encoder(Protocol):
-    """Encodes one shard's texts, auditing a seeded sample. A mismatch bans the engine and raises StartOver."""
+    """Encodes one shard's texts, auditing a seeded sample. A mismatch bans the engine and raises StaleStateError."""
 
     routed: int
     """Texts that went to the reference, in whole or in part, although there is a fast engine."""

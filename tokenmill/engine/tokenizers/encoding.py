@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, release_spare_memory
-from tokenmill.engine.core.errors import StartOver
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.core.errors import StaleStateError
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
 from tokenmill.engine.tokenizers.guards.routing import Router
@@ -29,13 +29,13 @@ def _router(folder: Path, parse: bool, fingerprint: str, name: str) -> Router | 
     verdict = trial.verdict(parse=parse)
     if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
         return None
-    controls = list(Card.read(folder).controls)
+    controls = list(TokenizerInfo.read(folder).controls)
     return Router(engine, reference_in(folder, parse), verdict, controls, partial(trial.extend, parse=parse))
 
 
 @kept
 def _scanner(folder: Path) -> Scanner | None:
-    controls = Card.read(folder).controls
+    controls = TokenizerInfo.read(folder).controls
     return Scanner(controls, proven=True) if controls else None
 
 
@@ -103,5 +103,7 @@ class ShardEncoder:
             self._trial.ban(for_user=isinstance(error, Mismatch))
             raise self._start_over() from error
 
-    def _start_over(self) -> StartOver:
-        return StartOver(f"The {self._tokenizer.engine} engine failed an audit. Its work is done again without it.")
+    def _start_over(self) -> StaleStateError:
+        return StaleStateError(
+            f"The {self._tokenizer.engine} engine failed an audit. Its work is done again without it."
+        )

@@ -4,7 +4,7 @@ import functools
 import threading
 from pathlib import Path
 
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine, engine_module
 from tokenmill.engine.tokenizers.references import Reference, load_reference
 
@@ -17,7 +17,7 @@ engine_lock = threading.Lock()
 
 @kept
 def reference_in(folder: Path, parse: bool) -> Reference:
-    return load_reference(folder, Card.read(folder), parse=parse)
+    return load_reference(folder, TokenizerInfo.read(folder), parse=parse)
 
 
 @kept

@@ -8,11 +8,11 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.contract import REFERENCE, Tokenizer
 from tokenmill.engine.tokenizers.guards.verdicts import admit
 from tokenmill.engine.tokenizers.loading.names import folder_for, library_version
-from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 from tokenmill.engine.tokenizers.references import load_reference
 
 _LIBRARIES = {
@@ -51,7 +51,7 @@ def resolve_columns(job: Job) -> tuple[Tokenizer, ...]:
     for column, path in enumerate(job.trained):
         if path:
             sides[column] = sides[column]._replace(name=path, trained=True)
-    shelf = Shelf.in_cache(job.folders.cache)
+    shelf = TokenizerCache.in_cache(job.folders.cache)
     folders = {side: folder_for(side.name, recipe, shelf, legacy=side.legacy) for side in dict.fromkeys(sides)}
     recipes = _recipe_for_each(set(folders.values()), recipe)
     resolved = {side: _resolve(side, recipes[folder], folder) for side, folder in folders.items()}
@@ -64,7 +64,7 @@ def _recipe_for_each(folders: set[Path], recipe: Recipe) -> dict[Path, Recipe]:
     for option, roles in (("eos_token", {"eos", "sep"}), ("pad_token", {"pad"})):
         if len(folders) == 1 or getattr(recipe, option) is None:
             continue
-        served = {folder for folder in folders if roles & Card.read(folder).roles.keys()}
+        served = {folder for folder in folders if roles & TokenizerInfo.read(folder).roles.keys()}
         if served == folders:
             raise TokenmillError(
                 f"With two tokenizers, --{option.replace('_', '-')} is for one that lacks such a token, "
@@ -76,7 +76,7 @@ def _recipe_for_each(folders: set[Path], recipe: Recipe) -> dict[Path, Recipe]:
 
 def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
     name = "trained" if side.trained else side.name or "UTF-8"
-    card = Card.read(folder)
+    card = TokenizerInfo.read(folder)
     roles = card.roles
     eos = _chosen("--eos-token", recipe.eos_token, folder, card, roles.get("eos", roles.get("sep")))
     if eos is None and recipe.eos and side.name:
@@ -140,7 +140,7 @@ def _resolve(side: _Side, recipe: Recipe, folder: Path) -> Tokenizer:
     )
 
 
-def _chosen(option: str, token: str | None, folder: Path, card: Card, default: int | None) -> int | None:
+def _chosen(option: str, token: str | None, folder: Path, card: TokenizerInfo, default: int | None) -> int | None:
     """The id of the token that an option names."""
     if token is None:
         return default

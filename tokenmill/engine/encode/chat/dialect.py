@@ -17,7 +17,7 @@ from tokenmill.engine.encode.chat.replies import Replies, RepliesNotFound
 from tokenmill.engine.encode.chat.template import Span, Template
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.readers.conversations import BadConversation, Conversation, is_parts
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 
 class _AddedToken(msgspec.Struct):
@@ -63,7 +63,7 @@ def _dialect(*settings: Any) -> "Dialect":
 
 class Dialect:
     def __init__(self, name: str, folder: str, source: str, train_on: str, eos: str | None, day: date | None) -> None:
-        self.folder, self.card, self._train_on = Path(folder), Card.read(Path(folder)), train_on
+        self.folder, self.card, self._train_on = Path(folder), TokenizerInfo.read(Path(folder)), train_on
         if self.card.kind not in ("backend", "json"):
             raise TokenmillError(
                 f"--chat needs a Hugging Face tokenizer with a tokenizer.json, which {name} is not. "

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.languages import PUNKT_NAMES
 from tokenmill.engine.sources import Shard
@@ -21,7 +21,7 @@ SAMPLE_SIZE = 4_000_000
 """Bytes of text to train on: about as much as NLTK's own models saw."""
 
 
-class Saved(Outcome):
+class Saved(StepResult):
     key: str
     """In the store."""
 
@@ -35,7 +35,7 @@ class _Parameters(msgspec.Struct):
 
 def _save(job: Job, content: object) -> Saved:
     key = store.save_array(job, np.frombuffer(msgspec.msgpack.encode(content, order="deterministic"), np.uint8))
-    return Saved(key=key, stamps=job.folders.stamps(store.path_of(job, key)))
+    return Saved(key=key, signatures=job.folders.signatures(store.path_of(job, key)))
 
 
 def _load(job: Job, key: str, kind: Any) -> Any:

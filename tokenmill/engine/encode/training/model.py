@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.errors import StartOver, TokenmillError
-from tokenmill.engine.core.files import checksum, seal, write_atomically
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
+from tokenmill.engine.core.files import checksum, encode_checked, write_atomically
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.encode.training import sampling
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
@@ -18,7 +18,7 @@ from tokenmill.engine.recipe.training import DEFAULT_VOCAB_SIZE, RESERVED_PIECES
 from tokenmill.engine.storage import cache
 
 
-class Trained(Outcome):
+class Trained(StepResult):
     name: str
     """Of the file in `training_folder`: the checksum of its content, and .model."""
     pieces: int
@@ -74,7 +74,7 @@ def train_model(job: Job, samples: list[str], columns: tuple[int, ...]) -> Train
     path = sampling.training_folder(job) / f"{checksum(model)}.model"
     write_atomically(path, model, durable=True)
     pieces = sentencepiece.SentencePieceProcessor(model_proto=model).get_piece_size()
-    return Trained(name=path.name, pieces=pieces, passages=count, size=size, stamps=job.folders.stamps(path))
+    return Trained(name=path.name, pieces=pieces, passages=count, size=size, signatures=job.folders.signatures(path))
 
 
 def _draining(passages: list[bytes]) -> Iterator[bytes]:
@@ -97,7 +97,7 @@ def is_foreign(folders: Folders, path: Path) -> bool:
     return path.exists() and checksum(path.read_bytes()) not in _published(folders)
 
 
-def refuse_foreign(folders: Folders, paths: list[Path]) -> None:
+def check_not_overwriting(folders: Folders, paths: list[Path]) -> None:
     for path in paths:
         if is_foreign(folders, path):
             raise TokenmillError(f"{path} is in the way, and tokenmill did not write it. Move it, or change --out.")
@@ -109,9 +109,11 @@ def publish(folders: Folders, models: Mapping[Path, Path]) -> None:
         model = cached.read_bytes()
         if checksum(model) != cached.stem:
             cache.discard(cached)
-            raise StartOver("a trained model was damaged")
+            raise StaleStateError("a trained model was damaged")
         if not path.exists() or path.read_bytes() != model:
-            write_atomically(_record(folders), seal([*_published(folders), cached.stem]).encode(), durable=True)
+            write_atomically(
+                _record(folders), encode_checked([*_published(folders), cached.stem]).encode(), durable=True
+            )
             write_atomically(path, model, durable=True)
 
 
@@ -120,4 +122,4 @@ def _record(folders: Folders) -> Path:
 
 
 def _published(folders: Folders) -> list[str]:
-    return read_sealed(_record(folders), list[str]) or []
+    return read_checked(_record(folders), list[str]) or []

@@ -12,9 +12,9 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine.core.documents import as_fractions, seeded_draws
-from tokenmill.engine.core.errors import StartOver
+from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import checksum, write_atomically
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.encode.training.passages import read_passages
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
@@ -30,13 +30,13 @@ _PER_BYTE = {"bpe": 4, "unigram": 20}
 _PER_WORD_BYTE = {"bpe": 64, "unigram": 40}
 
 
-class Counted(Outcome):
+class Counted(StepResult):
     passages: list[int]
     sizes: list[int]
     """Both by column."""
 
 
-class Sampled(Outcome):
+class Sampled(StepResult):
     name: str
     """Of the file in `training_folder`, and the checksum of its content."""
 
@@ -87,7 +87,7 @@ def sample_shard(job: Job, shard: Shard, before: list[int], below: list[float]) 
     data = msgspec.msgpack.encode(candidates)
     path = training_folder(job) / checksum(data)
     write_atomically(path, data)
-    return Sampled(name=path.name, stamps=job.folders.stamps(path), size=shard.size)
+    return Sampled(name=path.name, signatures=job.folders.signatures(path), size=shard.size)
 
 
 def draw_sample(job: Job, names: list[str], columns: tuple[int, ...]) -> list[bytes]:
@@ -98,7 +98,7 @@ def draw_sample(job: Job, names: list[str], columns: tuple[int, ...]) -> list[by
         data = path.read_bytes() if path.exists() else b""
         if checksum(data) != name:
             cache.discard(path)
-            raise StartOver("a sample of the training text was damaged")
+            raise StaleStateError("a sample of the training text was damaged")
         candidates = msgspec.msgpack.decode(data, type=list[_Candidates])
         for column in columns:
             draws += candidates[column].draws

@@ -14,9 +14,9 @@ from tokenmill.engine.inspect.report.findings import (
 )
 from tokenmill.engine.storage.manifest import Manifest
 
-_MOST_BARS = 12
-_MOST_FINDINGS = 20
-_MOST_SOURCES = 200
+_MAX_BARS = 12
+_MAX_FINDINGS = 20
+_MAX_SOURCES = 200
 
 
 @dataclass
@@ -60,8 +60,8 @@ class Content:
 
 def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
     found, stages = findings(manifest), run.get("stages", {})
-    if len(found) > _MOST_FINDINGS:
-        found[_MOST_FINDINGS:] = [f"{len(found) - _MOST_FINDINGS:,} more findings are left out."]
+    if len(found) > _MAX_FINDINGS:
+        found[_MAX_FINDINGS:] = [f"{len(found) - _MAX_FINDINGS:,} more findings are left out."]
     splits = [
         [name, *(split[unit] for unit in ("documents", "tokens", "rows")), _count_files(split)]
         for name, split in manifest["splits"].items()
@@ -126,7 +126,7 @@ def _ledger(manifest: Manifest) -> Table:
 
 def _sources(manifest: Manifest) -> Table:
     rows = []
-    for source in manifest["inputs"][:_MOST_SOURCES]:
+    for source in manifest["inputs"][:_MAX_SOURCES]:
         documents = source["documents"]
         row = {
             "source": source["source"],
@@ -157,9 +157,9 @@ def _shares(manifest: Manifest) -> Plot:
     ranked = sorted(
         ((each["source"], _share(manifest, each)) for each in manifest["inputs"]), key=lambda each: -each[1]
     )
-    if len(ranked) > _MOST_BARS:
-        rest = ranked[_MOST_BARS - 1 :]
-        ranked[_MOST_BARS - 1 :] = [(f"{len(rest):,} others", sum(share for _, share in rest))]
+    if len(ranked) > _MAX_BARS:
+        rest = ranked[_MAX_BARS - 1 :]
+        ranked[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(share for _, share in rest))]
     title = "Share of training tokens by source" if "mix" in manifest else "Share of tokens by source"
     return Plot(title, [Bar(name, share, f"{share:.1%}") for name, share in ranked])
 

@@ -8,7 +8,7 @@ from tokenmill.engine.formats.trace import length_histogram
 from tokenmill.engine.storage.manifest import Manifest
 
 _MANY_UNKNOWN = 0.005
-_MOST_LOST = 0.5
+_MAX_LOST = 0.5
 _MANY_DUPLICATES = 0.2
 _MUCH_PADDING = 0.2
 _MANY_EPOCHS = 4
@@ -52,7 +52,7 @@ def findings(manifest: Manifest) -> list[str]:
 def _of_source(manifest: Manifest, source: dict[str, Any]) -> Iterator[str]:
     name, documents = source["source"], source["documents"]
     lost = {reason: count for reason, count in documents["dropped"].items() if reason not in _SAMPLING}
-    if (share := ratio(sum(lost.values()), documents["read"])) > _MOST_LOST:
+    if (share := ratio(sum(lost.values()), documents["read"])) > _MAX_LOST:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(lost).most_common())
         yield f"{name} lost {share:.0%} of its documents: {reasons}."
     elif (share := ratio(lost.get("duplicate", 0), documents["read"])) > _MANY_DUPLICATES:
@@ -79,5 +79,5 @@ def _of_whole(manifest: Manifest) -> Iterator[str]:
     if recipe["chat"] and (share := ratio(tokens.get("trained", 0), tokens["written"])) < _LITTLE_TRAINED:
         yield f"The model learns from only {share:.1%} of the tokens. Check --train-on and the chat template."
     tiny = sum(count for length, count in document_lengths(manifest).items() if length < _TINY_DOCUMENT)
-    if (share := ratio(tiny, documents["written"])) > _MOST_LOST:
+    if (share := ratio(tiny, documents["written"])) > _MAX_LOST:
         yield f"{share:.0%} of the documents have fewer than {_TINY_DOCUMENT} tokens. Check --field and --text-unit."

@@ -11,7 +11,7 @@ _COPY = "/path/to/copy"
 def usage(job: Job, manifest: Manifest) -> str:
     folders, format, fingerprint = job.folders, format_of(job), key_of(manifest["files"])
     paths = {
-        split: [(folders.home / path).resolve() for part in described["parts"] for path in part["files"]]
+        split: [(folders.manifest_dir / path).resolve() for part in described["parts"] for path in part["files"]]
         for split, described in manifest["splits"].items()
     }
     separate = job.recipe.separate_sources

@@ -22,7 +22,7 @@ from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.pipeline.planning.estimate import Estimate
 from tokenmill.engine.pipeline.planning.space import Space, certain, free_space, shortage, space_for
 from tokenmill.engine.pipeline.resolving import tokenizer_paths, with_tokenizers
-from tokenmill.engine.pipeline.totals import Intake, check_control_strings
+from tokenmill.engine.pipeline.totals import TokenizeTotals, check_control_strings
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.shaping.emptiness import glob_hint
@@ -97,7 +97,7 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
             with _noting(plan):
                 job = with_tokenizers(job, found, plan.notes)
                 if not folders.remote_out and not recipe.trained_columns:
-                    Previous(folders).refuse_foreign(tokenizer_paths(job))
+                    Previous(folders).check_not_overwriting(tokenizer_paths(job))
                 job = job if recipe.train_punkt else with_punkt(job)
                 if len(listings) == len(recipe.sources):
                     _fill_in(plan, Estimate.sampled(job, listings), folders, min(plan.workers, cores))
@@ -142,7 +142,7 @@ def _check_folders(job: Job, folders: Folders) -> None:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise TokenmillError(f"{nearest} is not a folder that you can write to. Choose another {option}.")
     if not folders.remote_out:
-        Previous(folders).refuse_at_start(job.recipe.name)
+        Previous(folders).check_at_start(job.recipe.name)
 
 
 def _with_stand_in(job: Job) -> Job:
@@ -185,7 +185,7 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
     if not plan.problems:
         with _noting(plan):
             _check_files(replace(job, folders=folders), plan)
-    plan.up_to_date = not plan.problems and Previous(folders).is_current(Intake(job, estimate.listings).key)
+    plan.up_to_date = not plan.problems and Previous(folders).is_current(TokenizeTotals(job, estimate.listings).key)
     if plan.up_to_date:
         plan.seconds = _START_SECONDS
         return
@@ -205,7 +205,7 @@ def _check_files(job: Job, plan: Plan) -> None:
         if expected["rows"] * (1 if plan.exact else _LEEWAY) < asked > 1 and not format.allows_empty_files:
             raise TokenmillError(f"The {split} split has too few rows for {asked:,} files. Lower --files.")
         if not job.folders.remote_out and not job.recipe.separate_sources:
-            previous.refuse_foreign(full_layout(job, FileSet(Stream(split), 0, asked), {}))
+            previous.check_not_overwriting(full_layout(job, FileSet(Stream(split), 0, asked), {}))
 
 
 def _mixed(estimate: Estimate, plan: Plan) -> Estimate:

@@ -26,8 +26,8 @@ from tokenmill.engine.storage.manifest import read_manifest
 
 # An estimate may be off, and a build that could have finished must never be refused.
 _CERTAIN_SHARE = 0.8
-_MOST_INFLATION = 8
-_MOST_PADDING = 16
+_MAX_INFLATION = 8
+_MAX_PADDING = 16
 _PLAIN_ENDINGS = (".jsonl", ".json", ".txt", ".csv", ".tsv", ".arrow")
 
 
@@ -110,10 +110,10 @@ def is_roomy(job: Job, listings: list[Listing]) -> bool:
     """Whether the disks have far more room than such input usually needs. This reads no input."""
     recipe = job.recipe
     sides = _sides(listings)
-    text = sum(side.size * (1 if side.name.endswith(_PLAIN_ENDINGS) else _MOST_INFLATION) for side in sides)
+    text = sum(side.size * (1 if side.name.endswith(_PLAIN_ENDINGS) else _MAX_INFLATION) for side in sides)
     tokens = text if job.tokenizer.vocab_size < 1000 else text // 2
     written = recipe.token_budget or round(tokens * recipe.max_epochs)
-    padded = written * (_MOST_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
+    padded = written * (_MAX_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
     stored = (tokens + written * recipe.shuffle) * np.dtype(job.dtype).itemsize
     remote = [] if recipe.streaming else [side for side in sides if side.place != "local"]
     folders = [job.folders.out, job.folders.cache]
@@ -142,7 +142,7 @@ def free_space(folder: Path) -> float:
 def _reusable_output(job: Job) -> int:
     """A rebuild of the same recipe keeps the files that come out the same."""
     with suppress(TokenmillError, KeyError):
-        manifest = read_manifest(job.folders.home)
+        manifest = read_manifest(job.folders.manifest_dir)
         if manifest["recipe"] == job.recipe.data_settings():
-            return sum(file["size"] for file in manifest["files"] if (job.folders.home / file["path"]).exists())
+            return sum(file["size"] for file in manifest["files"] if (job.folders.manifest_dir / file["path"]).exists())
     return 0

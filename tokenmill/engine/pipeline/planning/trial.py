@@ -25,7 +25,7 @@ from tokenmill.engine.shaping import sample as sampling
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.preview import Sample, sample
 from tokenmill.engine.storage import store
-from tokenmill.engine.storage.slices import Run, Stream
+from tokenmill.engine.storage.slices import DocSlice, Stream
 
 Figures = defaultdict[str, float]
 _TEXTS_FOR_PUNKT = 100
@@ -60,7 +60,7 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
             _drop_copies(job, group)
     elif job.recipe.keep_splits and exact:
         _drop_leaks(job, parts)
-    training: list[list[Run]] = [[] for _ in listings]
+    training: list[list[DocSlice]] = [[] for _ in listings]
     for part in parts:
         training[part.source] += [run for run in part.finish() if run.stream.split == "train"]
     if exact and job.recipe.mixes:
@@ -72,8 +72,8 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
 
 def _drop_copies(job: Job, parts: list["_Stages"]) -> None:
     if (batch := _batch_of(parts)).runs:
-        hashes = external_sort.Stretch((dedup.pile_hashes(job, batch).key,), 0, external_sort.ALL_KEYS - 1)
-        places = external_sort.Stretch((dedup.pile_places(job, hashes).key,), 0, hashes.high)
+        hashes = external_sort.KeyRange((dedup.pile_hashes(job, batch).key,), 0, external_sort.ALL_KEYS - 1)
+        places = external_sort.KeyRange((dedup.pile_places(job, hashes).key,), 0, hashes.high)
         _narrow(parts, dedup.drop_copies(job, batch, places).runs, "duplicate")
 
 
@@ -88,7 +88,7 @@ def _batch_of(parts: list["_Stages"]) -> external_sort.Batch:
     return external_sort.Batch(runs, 0, sum(run.documents for run in runs))
 
 
-def _narrow(parts: list["_Stages"], kept: list[Run], reason: str) -> None:
+def _narrow(parts: list["_Stages"], kept: list[DocSlice], reason: str) -> None:
     left = {run.entry: run for run in kept}
     for part in parts:
         before = sum(run.documents for run in part.runs)
@@ -97,7 +97,7 @@ def _narrow(parts: list["_Stages"], kept: list[Run], reason: str) -> None:
             part.trial.dropped[reason] += dropped * part.scale
 
 
-def _taken(job: Job, sources: list[list[Run]]) -> Iterator[int]:
+def _taken(job: Job, sources: list[list[DocSlice]]) -> Iterator[int]:
     """The tokens that the build's own sampling takes from each source's training runs."""
     available = [sum(run.tokens for run in runs) for runs in sources]
     if fitting.may_not_fit(job.recipe):
@@ -134,10 +134,10 @@ class _Stages:
     def __init__(self, job: Job, trial: Trial, source: int, split: str, scale: float) -> None:
         self.job, self.trial, self.source, self.split, self.scale = job, trial, source, split, scale
         self.shares: dict[str, float] = {}
-        self.runs: list[Run] = []
+        self.runs: list[DocSlice] = []
         """One, or none if no document is left."""
 
-    def finish(self) -> list[Run]:
+    def finish(self) -> list[DocSlice]:
         """Select, pack and write. Returns the runs that were written."""
         runs, ledger = self.runs, Ledger()
         recipe, job = self.job.recipe, self.job
@@ -183,13 +183,15 @@ class _Stages:
         read["bytes"] += store.path_of(self.job, key).stat().st_size * self.scale
         if stored.documents:
             base, stream = (self.source, 0, 0), Stream(self.split)
-            self.runs = [Run(entry=key, base=base, stream=stream, documents=stored.documents, tokens=stored.tokens)]
+            self.runs = [
+                DocSlice(entry=key, base=base, stream=stream, documents=stored.documents, tokens=stored.tokens)
+            ]
 
     def _count_drops(self, drops: dict[str, int], scale: float) -> None:
         for reason, count in drops.items():
             self.trial.dropped[reason] += count * scale
 
-    def _write(self, runs: list[Run], ledger: Ledger) -> None:
+    def _write(self, runs: list[DocSlice], ledger: Ledger) -> None:
         for window in cut_windows(runs, lead_in(self.job)):
             packed = pack_window(self.job, window)
             ledger.update(packed.dropped)

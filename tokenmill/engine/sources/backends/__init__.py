@@ -67,7 +67,7 @@ class RemotePlace(Protocol):
     def find(self, job: Job, address: Address) -> Found: ...
 
     def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
-        """One try at reading from an offset to the end. Raises StartOver if the file is not as it was listed."""
+        """One try at reading from an offset to the end. Raises StaleStateError if the file is not as it was listed."""
 
 
 def address_of(recipe: Recipe, origin: tuple[int, int]) -> Address:

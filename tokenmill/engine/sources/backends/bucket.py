@@ -10,7 +10,7 @@ from tokenmill.engine.sources.backends import Address, Entry, Found
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
 from tokenmill.engine.sources.remote_file import changed
-from tokenmill.engine.storage.bucket_access import explained, file_system, stamp_of
+from tokenmill.engine.storage.bucket_access import explained, file_system, signature_of
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 20, 32 << 20
 
@@ -27,7 +27,12 @@ def find(job: Job, address: Address) -> Found:
 
     def entry(relative: str, info: dict[str, Any], checksum: str | None = None) -> Entry:
         path = info["name"]
-        facts = {"size": int(info["size"]), "stamp": stamp_of(info), "origin": address.origin, "checksum": checksum}
+        facts = {
+            "size": int(info["size"]),
+            "signature": signature_of(info),
+            "origin": address.origin,
+            "checksum": checksum,
+        }
         return Entry(relative, File(name=f"{scheme}://{path}", path=path, place="bucket", **facts), _modified(info))  # type: ignore[arg-type]
 
     root, pattern = split_glob(path)
@@ -68,7 +73,7 @@ def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, N
     def fetch(start: int, stop: int) -> bytes:
         with explained(address.url, file.name):
             block, info = system.cat_file(file.path, start=start, end=stop), system.info(file.path)
-        if stamp_of(info) != file.stamp:
+        if signature_of(info) != file.signature:
             raise changed(file)
         return block
 

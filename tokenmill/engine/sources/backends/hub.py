@@ -14,7 +14,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors, utils
 from msgspec import structs
 
-from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import Blocked, TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.recipe.job import Job
@@ -61,7 +61,7 @@ def saved_listing(job: Job, address: Address) -> Path:
 
 def read_listing(path: Path) -> Found | None:
     """A saved listing. An earlier version may have saved checksums that were masked."""
-    if found := read_sealed(path, Found):
+    if found := read_checked(path, Found):
         for entry in found.entries:
             entry.file = _without_masked_checksum(entry.file)
     return found
@@ -70,7 +70,7 @@ def read_listing(path: Path) -> Found | None:
 def _without_masked_checksum(file: File) -> File:
     if _CHECKSUM.fullmatch(file.checksum or ""):
         return file
-    return structs.replace(file, checksum=None, stamp=file.path + file.text_unit)  # The path names the commit.
+    return structs.replace(file, checksum=None, signature=file.path + file.text_unit)  # The path names the commit.
 
 
 def cache_folder(job: Job) -> Path:
@@ -136,7 +136,7 @@ def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = N
         name=f"hf://datasets/{id}/{info.path}",
         path=f"{id}@{commit}/{info.path}",
         size=info.size,
-        stamp=checksum + unit,
+        signature=checksum + unit,
         text_unit=unit,
         place="hub",
         checksum=checksum,

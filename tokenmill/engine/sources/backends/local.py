@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import stamp
+from tokenmill.engine.core.files import signature
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.sources.backends import Address, Entry, Found
 from tokenmill.engine.sources.backends.short_names import advice_for
@@ -57,9 +57,9 @@ def _printable(name: str) -> str:
 
 def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
     size, modified, inode, problem = 0, 0.0, "", None
-    # The stamp comes first, so that a change between the two calls is noticed when the file is read.
+    # The signature comes first, so that a change between the two calls is noticed when the file is read.
     try:
-        stamped, status = stamp(path), os.stat(path)  # noqa: PTH116
+        stamped, status = signature(path), os.stat(path)  # noqa: PTH116
         size, modified = status.st_size, status.st_mtime
         # Any other file is known by its real path, since some mounts make up inode numbers.
         if status.st_nlink > 1:
@@ -68,7 +68,9 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
             problem = "is a pipe or a device, which cannot be read twice. Save it as a file"
     except OSError as error:
         stamped, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
-    file = File(name=_printable(name), path=path, size=size, stamp=stamped or "", origin=address.origin, inode=inode)
+    file = File(
+        name=_printable(name), path=path, size=size, signature=stamped or "", origin=address.origin, inode=inode
+    )
     return Entry(_printable(relative), file, modified, problem=problem)
 
 
@@ -77,14 +79,14 @@ def _own_files(folders: Folders) -> frozenset[str]:
     from tokenmill.engine.storage.manifest import MANIFEST
     from tokenmill.engine.storage.previous import record_path
 
-    return _written(folders, stamp(record_path(folders)), stamp(folders.home / MANIFEST))
+    return _written(folders, signature(record_path(folders)), signature(folders.manifest_dir / MANIFEST))
 
 
 @lru_cache(maxsize=8)  # A shell may have expanded a glob into thousands of sources.
-def _written(folders: Folders, *stamps: str | None) -> frozenset[str]:
+def _written(folders: Folders, *signatures: str | None) -> frozenset[str]:
     from tokenmill.engine.storage.previous import Previous
 
-    return frozenset(os.path.normpath(folders.home / path) for path in Previous(folders).built.files)
+    return frozenset(os.path.normpath(folders.manifest_dir / path) for path in Previous(folders).built.files)
 
 
 class _Walk:
@@ -99,7 +101,7 @@ class _Walk:
             children = sorted(os.scandir(folder), key=lambda child: child.name)
         except PermissionError:
             raise TokenmillError(f"Cannot list {folder}: permission denied. Make it readable, or move it.") from None
-        is_output = folder in (self.folders.out, self.folders.home)
+        is_output = folder in (self.folders.out, self.folders.manifest_dir)
         if any(child.name == PRIVATE_FOLDER for child in children):
             self.own_files |= (written := _own_files(Folders(folder, folder, self.folders.cache)))
             is_output |= bool(written)

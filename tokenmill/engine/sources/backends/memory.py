@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import atomic_file, checksum_range, key_of, stamp
+from tokenmill.engine.core.files import atomic_file, checksum_range, key_of, signature
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.backends import Address, Entry, Found
 from tokenmill.engine.sources.model import File
@@ -32,12 +32,12 @@ def find(job: Job, address: Address) -> Found:
 
 def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry:
     name = f"{address.name}/{split}" if split else address.name
-    path = job.folders.cache / "memory" / key_of(job.folders.home, address.origin, split)
+    path = job.folders.cache / "memory" / key_of(job.folders.manifest_dir, address.origin, split)
     draft = path.with_suffix(".new")
     with atomic_file(draft) as file:
         for rows in _rows(table, name, settings_of(job.recipe, address.origin[0]).fields):
             file.write(_as_json_lines(rows))
-    # The old copy stays if it is the same, and its stamp with it.
+    # The old copy stays if it is the same, and its signature with it.
     if path.exists() and checksum_range(path) == checksum_range(draft):
         cache.discard(draft)
     else:
@@ -46,7 +46,7 @@ def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry
         name=name,
         path=str(path),
         size=path.stat().st_size,
-        stamp=stamp(path) or "",
+        signature=signature(path) or "",
         format="jsonl",
         inode=f"memory-{id(table)}",
     )

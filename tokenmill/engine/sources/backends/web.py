@@ -22,7 +22,7 @@ from tokenmill.engine.sources.backends import Address, Entry, Found
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.readers.compression import SUFFIXES
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
-from tokenmill.engine.sources.remote_file import PASSING_STATUSES, Interrupted, Unreachable, changed, retry_after
+from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, Unreachable, changed, retry_after
 
 _TIMEOUT, _FIRST_TIMEOUT = 60, 15
 _SIGNATURE = re.compile(r"(?i)(?:^|&)(?:x-amz-|x-goog-)?(?:signature|sig)=")
@@ -66,7 +66,7 @@ def _get(address: Address, span: str | None, timeout: float = _TIMEOUT) -> Itera
     except HTTPError as error:
         error.close()
         answer = f"{address.name}: the server answered {error.code}."
-        if error.code in PASSING_STATUSES:
+        if error.code in TRANSIENT_STATUSES:
             raise Interrupted(answer, retry_after(error.code, error.headers)) from None
         if error.code == 402:
             raise Blocked(f"{answer} The download allowance is spent. Run again when it is renewed.") from None
@@ -126,7 +126,7 @@ def find(job: Job, address: Address) -> Found:
         name=address.name,
         path=resource(address),
         size=size,
-        stamp=f"{resource(address)} {version}",
+        signature=f"{resource(address)} {version}",
         place="web",
         checksum=digest and f"sha256:{digest.lower()}",
         origin=address.origin,
@@ -136,7 +136,7 @@ def find(job: Job, address: Address) -> Found:
 
 def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:
     with _get(address, f"{start}-" if start else None) as response:
-        version, listed = _version(response), file.stamp.partition(" ")[2]
+        version, listed = _version(response), file.signature.partition(" ")[2]
         # A server may give a length for a range, and none for the whole.
         same_mark = listed.startswith(_UNMARKED) or (version or "").partition("-")[2] == listed.partition("-")[2]
         if not same_mark or _size(response) not in (0, file.size or _size(response)):

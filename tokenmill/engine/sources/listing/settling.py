@@ -6,9 +6,9 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill.engine.core.disk import read_sealed
+from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import key_of, seal, write_atomically
+from tokenmill.engine.core.files import encode_checked, key_of, write_atomically
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.backends import Address, Entry
 from tokenmill.engine.sources.growing import first_bytes
@@ -68,10 +68,10 @@ def settled(job: Job, address: Address, files: list[Sides], notes: list[str], *,
 def _fresh_since(job: Job, address: Address, names: list[str], now: float, remember: bool) -> dict[str, float]:
     """For each name, the time of the first of the unbroken series of runs that have found it fresh."""
     path = job.folders.private / f"unsettled-{key_of(address.name, address.origin)}"
-    earlier = read_sealed(path, dict[str, float]) or {}
+    earlier = read_checked(path, dict[str, float]) or {}
     since = {name: earlier.get(name, now) for name in names}
     if remember and since != earlier:
-        write_atomically(path, seal(since).encode())
+        write_atomically(path, encode_checked(since).encode())
     return since
 
 
@@ -80,7 +80,7 @@ def _published(job: Job) -> dict[str, int]:
     from tokenmill.engine.storage.manifest import read_manifest
 
     with suppress(TokenmillError, KeyError):
-        inputs = read_manifest(job.folders.home)["inputs"]
+        inputs = read_manifest(job.folders.manifest_dir)["inputs"]
         return {file["name"]: file["size"] for source in inputs for file in source["files"]}
     return {}
 

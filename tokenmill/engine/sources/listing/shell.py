@@ -12,7 +12,7 @@ from itertools import groupby
 from os.path import commonprefix, dirname, normpath
 from typing import Any
 
-from tokenmill.engine.core.errors import StartOver, TokenmillError
+from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources.listing.source import list_source
@@ -102,7 +102,7 @@ def _reads_otherwise(values: dict[str, Any], pattern: str, paths: list[str]) -> 
         job, whole = _listed(values, [pattern])
     except TokenmillError:
         return bool(values.get("split"))  # The glob's own message lists its splits.
-    with suppress(TokenmillError, StartOver):
+    with suppress(TokenmillError, StaleStateError):
         apart = _listed(values, paths)[1]
         described = [[(normpath(file.name), file.split) for file in files] for files in (whole, apart)]
         return described[0] != described[1] or any(_is_empty(job, file) for file in whole)

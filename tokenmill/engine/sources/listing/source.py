@@ -11,7 +11,7 @@ import xxhash
 from msgspec import structs
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.step import Outcome
+from tokenmill.engine.core.step import StepResult
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import check_not_a_recipe
@@ -76,7 +76,7 @@ def list_source(job: Job, number: int, *, building: bool = False) -> Listing:
         InputFile(
             name=each[0].file.name,
             size=each[0].file.size,
-            stamp=" ".join(entry.file.stamp for entry in each),
+            signature=" ".join(entry.file.signature for entry in each),
             sides=tuple(entry.file for entry in each),
             split=splits.output_split(each[0].split or "") if recipe.keep_splits else None,
             draw=xxhash.xxh3_64_intdigest(each[0].relative.encode()) / 2**64,
@@ -86,13 +86,13 @@ def list_source(job: Job, number: int, *, building: bool = False) -> Listing:
     return Listing(files=without_links(files, notes), notes=notes, details=found.details, unsettled=not ready)
 
 
-class Listed(Outcome):
+class Listed(StepResult):
     listing: Listing
 
 
 def list_remote(job: Job, number: int) -> Listed:
     listing = list_source(job, number, building=True)
-    return Listed(listing=listing, stamps=job.folders.stamps(*saved_listings(job, number)))
+    return Listed(listing=listing, signatures=job.folders.signatures(*saved_listings(job, number)))
 
 
 def saved_listings(job: Job, number: int) -> list[Path]:
@@ -138,7 +138,7 @@ def _is_own_output(job: Job, number: int) -> bool:
     if not os.path.isdir(given):  # noqa: PTH112 - Path raises on names that are too long
         return False
     path = Path(given).resolve()
-    holds_output = any(own.is_relative_to(path) for own in (folders.out, folders.home, folders.cache))
+    holds_output = any(own.is_relative_to(path) for own in (folders.out, folders.manifest_dir, folders.cache))
     return holds_output and not find(job, address_of(job.recipe, (number, 0))).entries
 
 

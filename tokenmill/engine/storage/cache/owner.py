@@ -18,9 +18,9 @@ from pathlib import Path, PurePath
 
 from msgspec import Struct
 
-from tokenmill.engine.core.disk import read_sealed, size_on_disk
+from tokenmill.engine.core.disk import read_checked, size_on_disk
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import key_of, seal, write_atomically
+from tokenmill.engine.core.files import encode_checked, key_of, write_atomically
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import CACHE_FOLDER, Folders, is_output_folder
 from tokenmill.engine.storage.cache import version_1
@@ -52,15 +52,17 @@ class Cache:
         self._root, self._folder, self._build = folders.cache, _pins_folder(folders), build
         self._path = self._folder / f"{build}.pins"
         self._pinned, self._used, self._lock = _read_pins([self._path]), set[str](), threading.Lock()
-        saved = read_sealed(self._folder / "builds", _Builds)
+        saved = read_checked(self._folder / "builds", _Builds)
         finished = {path.stem: False for path in self._folder.glob("*.pins")} | (saved.finished if saved else {})
         self.is_warm = finished.pop(build, False)
         """This build has finished before, and its files have not been cleaned away since."""
-        self._builds = _Builds(os.path.relpath(folders.home, self._root), time.time(), finished | {build: self.is_warm})
+        self._builds = _Builds(
+            os.path.relpath(folders.manifest_dir, self._root), time.time(), finished | {build: self.is_warm}
+        )
         self._save()
 
     def _save(self) -> None:
-        write_atomically(self._folder / "builds", seal(self._builds).encode())
+        write_atomically(self._folder / "builds", encode_checked(self._builds).encode())
 
     def pin(self, paths: Iterable[Path | str]) -> None:
         """Keep these files or folders, however the build ends. A relative path starts at the cache."""
@@ -100,11 +102,11 @@ def in_use(folders: Folders, recipe: Recipe) -> Iterator[Cache]:
     _mark(folders)
     with ExitStack() as stack:
         with _locked(folders.cache):  # No sweep may overlook a build that is starting.
-            stack.enter_context(hold(_pins_folder(folders) / "running", str(folders.home), wait=True))
+            stack.enter_context(hold(_pins_folder(folders) / "running", str(folders.manifest_dir), wait=True))
             cache = Cache(folders, (_TRIAL if recipe.is_trial else "") + key_of(recipe.token_settings()))
             discard(spool_folder(folders), *version_1.leftovers(folders))
         if not _is_private(folders) and (path := _pins_folder(folders)) not in (known := _pins_elsewhere(folders)):
-            write_atomically(folders.private / "pins", seal([*map(str, known), str(path)]).encode())
+            write_atomically(folders.private / "pins", encode_checked([*map(str, known), str(path)]).encode())
         yield cache
 
 
@@ -120,8 +122,8 @@ def release(folders: Folders) -> tuple[int, dict[Path, int]]:
         before = size_on_disk(root)
         with _locked(root):
             # A copy of an output folder lists the same pins, which are still the original's.
-            builds = read_sealed(pins / "builds", _Builds)
-            is_ours = not builds or (root / builds.home).resolve() == folders.home or not _exists(root, builds)
+            builds = read_checked(pins / "builds", _Builds)
+            is_ours = not builds or (root / builds.home).resolve() == folders.manifest_dir or not _exists(root, builds)
             released = _read_pins(pins.glob("*.pins")) if is_ours else set()
             if is_ours:
                 discard(pins)
@@ -177,12 +179,12 @@ def _is_private(folders: Folders) -> bool:
 
 
 def _pins_folder(folders: Folders) -> Path:
-    return folders.cache / "pins" / key_of(os.path.relpath(folders.home, folders.cache))
+    return folders.cache / "pins" / key_of(os.path.relpath(folders.manifest_dir, folders.cache))
 
 
 def _pins_elsewhere(folders: Folders) -> list[Path]:
     """The folder's pins in caches outside it, so that cleaning it needs no option to find them."""
-    return list(map(Path, read_sealed(folders.private / "pins", list[str]) or []))
+    return list(map(Path, read_checked(folders.private / "pins", list[str]) or []))
 
 
 def _locked(root: Path) -> AbstractContextManager[object]:
@@ -215,7 +217,7 @@ def _collect(root: Path, own: Path | None, released: set[str]) -> None:
     """Delete what nothing pins. `released` is what the folder `own` pinned until now."""
     pinned, others_run = {_MARK, "pins"}, False
     for pins in filter(Path.is_dir, list((root / "pins").iterdir())):
-        builds, running = read_sealed(pins / "builds", _Builds), pins != own and _is_running(pins)
+        builds, running = read_checked(pins / "builds", _Builds), pins != own and _is_running(pins)
         others_run |= running
         if builds and not running and not _exists(root, builds) and builds.last_run < time.time() - GRACE_SECONDS:
             discard(pins)

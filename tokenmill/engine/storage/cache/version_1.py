@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from tokenmill.engine.core.disk import read_sealed
-from tokenmill.engine.core.files import unseal
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.files import decode_checked
 from tokenmill.engine.recipe.job import Folders, is_output_folder
 
 _FOLDERS = ("claims", "store", "records", "spool", "training", "downloads", "tokenizers", "inputs", "memory")
@@ -26,9 +26,9 @@ def was_used(cache: Path) -> bool:
 def leftovers(folders: Folders) -> Iterator[Path]:
     """What this output folder no longer needs, in its own cache and in shared ones."""
     yield from filter(os.path.lexists, (folders.private / "cache" / name for name in _FOLDERS))
-    listed = read_sealed(folders.private / "claims", list[str]) or []
+    listed = read_checked(folders.private / "claims", list[str]) or []
     for cache in {folders.cache.parent, *(Path(claim).parent.parent for claim in listed)}:
-        yield from _in_shared_cache(cache, folders.home)
+        yield from _in_shared_cache(cache, folders.manifest_dir)
     if listed:
         yield folders.private / "claims"
 
@@ -38,7 +38,7 @@ def _in_shared_cache(cache: Path, home: Path) -> Iterator[Path]:
     dropped: dict[Path, set[str]] = {}
     kept: list[set[str]] = []
     for path in filter(_is_sealed, cache.glob("claims/*")):
-        claim = read_sealed(path, _Claim) or _Claim(read_sealed(path, str) or "", {})  # The latter never finished.
+        claim = read_checked(path, _Claim) or _Claim(read_checked(path, str) or "", {})  # The latter never finished.
         names = {name for names in claim.builds.values() for name in names}
         if (cache / claim.home).resolve() != home and is_output_folder(cache / claim.home):
             kept.append(names)
@@ -59,7 +59,7 @@ def _is_sealed(path: Path) -> bool:
             text = file.read()
         if (length := int.from_bytes(text[-8:], "little")) < len(text):
             text = text[-8 - length : -8]
-        unseal(text.decode(), Any)
+        decode_checked(text.decode(), Any)
     except (OSError, ValueError):
         return False
     return True

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine
 from tokenmill.engine.tokenizers.guards.scan import PAGE, Scanner
 from tokenmill.engine.tokenizers.guards.verdicts import Verdict
@@ -71,7 +71,7 @@ def failing_characters(engine: Engine, reference: Reference, pages: Iterable[int
     return list(map(ord, failed))
 
 
-def probe(engine: Engine, reference: Reference, card: Card) -> Verdict:
+def probe(engine: Engine, reference: Reference, card: TokenizerInfo) -> Verdict:
     characters = failing_characters(engine, reference, FIRST_PAGES)
     if common := [chr(code) for code in characters if chr(code).isascii() and chr(code).isalnum()]:
         return Verdict(refusal=f"differs on {common[0]!r}")
@@ -95,7 +95,7 @@ def probe(engine: Engine, reference: Reference, card: Card) -> Verdict:
     return Verdict(pages=list(FIRST_PAGES), characters=characters, strings=strings)
 
 
-def _phrases(reference: Reference, card: Card, tokens: list[str]) -> list[str]:
+def _phrases(reference: Reference, card: TokenizerInfo, tokens: list[str]) -> list[str]:
     generator = random.Random(0)
     phrases = ["".join(letters) for size in range(4) for letters in product(_ALPHABET, repeat=size)]
     fragments = [*_FRAGMENTS, *generator.sample(tokens, min(len(tokens), 8))]

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
-from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 
 _PROBE_VERSION = 4
 
@@ -28,7 +28,7 @@ class Trial:
     """One engine on one tokenizer."""
 
     def __init__(self, folder: Path, fingerprint: str, engine: str) -> None:
-        self._folder, self._engine, self._shelf = folder, engine, Shelf(folder.parent)
+        self._folder, self._engine, self._shelf = folder, engine, TokenizerCache(folder.parent)
         self._key = key_of(fingerprint, engine, engine_module(engine).VERSION)
 
     def verdict(self, *, parse: bool) -> Verdict:
@@ -67,7 +67,7 @@ class Trial:
         if engine is None:
             return Verdict(refusal="does not run this kind of tokenizer")
         with engine_lock:
-            return probe(engine, reference_in(self._folder, parse), Card.read(self._folder))
+            return probe(engine, reference_in(self._folder, parse), TokenizerInfo.read(self._folder))
 
     @property
     def banned(self) -> bool:

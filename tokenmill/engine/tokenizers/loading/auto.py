@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.engine.core.errors import Blocked, PassingFault, TokenmillError
-from tokenmill.engine.tokenizers.card import ROLES, Card
+from tokenmill.engine.core.errors import Blocked, TokenmillError, TransientError
+from tokenmill.engine.tokenizers.card import ROLES, TokenizerInfo
 
 _SAMPLE = "In 2024, 1234567 naïve cafés  didn't\tpay $3.50...\n\n  - ǅ ﬁ 中文 Привет 😀 x\r\n"
 _NETWORK_TROUBLE = re.compile(r"connect|timed out|\b(429|50[0234])\b", re.IGNORECASE)
@@ -23,9 +23,9 @@ _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "
 
 
 def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False) -> None:
-    from tokenmill.engine.sources.remote_file import patiently
+    from tokenmill.engine.sources.remote_file import with_retries
 
-    patiently(lambda: _run_child(name, folder, trust, commit, online))
+    with_retries(lambda: _run_child(name, folder, trust, commit, online))
 
 
 def _run_child(name: str, folder: Path, trust: bool, commit: str, online: bool) -> None:
@@ -53,7 +53,7 @@ def _run_child(name: str, folder: Path, trust: bool, commit: str, online: bool) 
     if "trust_remote_code" in child.stderr and not trust:
         raise TokenmillError(f"The tokenizer {name} runs its own code. If you trust it, add --trust-remote-code.")
     if online and _NETWORK_TROUBLE.search(cause):
-        raise PassingFault(f"Fetching the tokenizer {name} failed: {cause}")
+        raise TransientError(f"Fetching the tokenizer {name} failed: {cause}")
     raise TokenmillError(f"AutoTokenizer cannot load {name}: {cause} Check --tokenizer.")
 
 
@@ -87,7 +87,7 @@ def _save(name: str, folder: Path, trust: bool, commit: str) -> None:
     elif AutoTokenizer.from_pretrained(folder, trust_remote_code=trust).encode(_SAMPLE) != tokenizer.encode(_SAMPLE):
         raise ValueError("it gives other ids once it has been saved.")
     roles = {role: getattr(tokenizer, f"{role}_token_id", None) for role in ROLES}
-    Card(
+    TokenizerInfo(
         kind="backend" if is_backend else "slow",
         vocab_size=len(tokenizer),
         highest_id=max(*vocab.values(), *prefix, *suffix, 0),
@@ -146,8 +146,8 @@ if __name__ == "__main__":
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         _save(_name, Path(_folder), _trust, _commit)
-    except (Blocked, PassingFault) as fault:
-        print(json.dumps([str(fault), isinstance(fault, PassingFault), getattr(fault, "retry_after", None)]))
+    except (Blocked, TransientError) as fault:
+        print(json.dumps([str(fault), isinstance(fault, TransientError), getattr(fault, "retry_after", None)]))
         sys.exit(_HUB_FAULT)
     except Exception as error:
         sys.exit(" ".join(str(error).split()) or repr(error))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 CONFIG = "tokenizer_config.json"
 
 
 def record_wanted_bos(published: Path, folder: Path) -> None:
     """Note in a saved tokenizer's folder what the config that was `published` with it asks for."""
-    card = Card.read(folder)
+    card = TokenizerInfo.read(folder)
     if card.prefix or "bos" not in card.roles or not published.is_file():
         return
     if json.loads(published.read_bytes()).get("add_bos_token") is True:

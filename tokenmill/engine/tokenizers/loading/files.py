@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.tokenizers.card import ROLES, Card
+from tokenmill.engine.tokenizers.card import ROLES, TokenizerInfo
 from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA
 
@@ -110,7 +110,7 @@ def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: 
     unknown = spec["model"].get("unk_id", vocab.get(spec["model"].get("unk_token")))
     if unknown is not None:
         roles["unk"] = unknown
-    Card(
+    TokenizerInfo(
         kind="json",
         vocab_size=len(vocab),
         highest_id=max(*vocab.values(), *prefix, *suffix, 0),

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenmill.engine.core.errors import PassingFault, TokenmillError
+from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 
 _TRUSTED_SECONDS = 600
 _TIMEOUT_WITH_COPY, _TIMEOUT_WITHOUT = 3, 20
@@ -24,7 +24,7 @@ class Revision(Struct):
     online: bool
 
 
-def revision_of(name: str, shelf: Shelf) -> Revision:
+def revision_of(name: str, shelf: TokenizerCache) -> Revision:
     """The newest revision, or the one already fetched if the Hub is out of reach."""
     record = f"{key_of(name)}.revision"
     endpoint = key_of(os.environ.get("HF_ENDPOINT"))
@@ -32,9 +32,9 @@ def revision_of(name: str, shelf: Shelf) -> Revision:
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
-    from tokenmill.engine.sources.remote_file import patiently
+    from tokenmill.engine.sources.remote_file import with_retries
 
-    revision = patiently(lambda: _ask(name, known, endpoint))
+    revision = with_retries(lambda: _ask(name, known, endpoint))
     shelf.write(record, revision)
     return revision
 
@@ -62,7 +62,7 @@ def _ask(name: str, known: Revision | None, endpoint: str) -> Revision:
                 "Check the spelling; for a private or gated one, run `hf auth login`."
             ) from None
         if status:
-            unknown = PassingFault(f"The Hub answered HTTP {status} for the tokenizer {name}.")
+            unknown = TransientError(f"The Hub answered HTTP {status} for the tokenizer {name}.")
             raise fault_in(f"--tokenizer {name}", response) or unknown from None
         cause = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "the Hub is out of reach"
         raise TokenmillError(

@@ -7,12 +7,12 @@ from pathlib import Path
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, Card
+from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, TokenizerInfo
 from tokenmill.engine.tokenizers.loading import files
 from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
 from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.loading.hub import Revision, revision_of
-from tokenmill.engine.tokenizers.loading.shelf import Shelf
+from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 from tokenmill.engine.tokenizers.references.bytes import describe as describe_bytes
 
 LARGEST_FILE = 256 << 20
@@ -45,7 +45,7 @@ _MEGATRON_NAMES = {
 library_version = functools.cache(version)
 
 
-def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) -> Path:
+def folder_for(name: str | None, recipe: Recipe, shelf: TokenizerCache, *, legacy: bool) -> Path:
     """The tokenizer's folder, made now unless an earlier build made it from the same content."""
     if name is None or name == "bytes":
         return shelf.folder(_key("bytes", name), describe_bytes(markers=name is not None).write)
@@ -56,7 +56,7 @@ def folder_for(name: str | None, recipe: Recipe, shelf: Shelf, *, legacy: bool) 
     if path.is_dir():
         if (path / CARD).is_file():
             # What an earlier build published.
-            kind = Card.read(path).kind
+            kind = TokenizerInfo.read(path).kind
             if kind == "bytes":
                 return folder_for("bytes", recipe, shelf, legacy=False)
             if kind == "sentencepiece":
@@ -93,7 +93,7 @@ def _save_from_hub(repository: str, revision: Revision, draft: Path, trust: bool
         record_wanted_bos(Path(config), draft)
 
 
-def _from_file(path: Path, recipe: Recipe, shelf: Shelf, legacy: bool) -> Path:
+def _from_file(path: Path, recipe: Recipe, shelf: TokenizerCache, legacy: bool) -> Path:
     if path.stat().st_size > LARGEST_FILE:
         raise TokenmillError(f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path.")
     content = checksum_range(path)

@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 
 from tokenmill.engine.core.disk import user_cache
-from tokenmill.engine.core.files import checksum, key_of, seal, unseal, write_atomically
+from tokenmill.engine.core.files import checksum, decode_checked, encode_checked, key_of, write_atomically
 from tokenmill.engine.storage.cache import discard
 from tokenmill.engine.storage.lock import hold
 
 _VERSION = "v1"
 
 
-class Shelf:
+class TokenizerCache:
     """The user's copy spares a build into a new folder the work. It may be missing or unwritable."""
 
     def __init__(self, home: Path) -> None:
@@ -26,7 +26,7 @@ class Shelf:
         self._places = [home, user / "tokenizers" / _VERSION] if user.is_absolute() else [home]
 
     @classmethod
-    def in_cache(cls, cache: Path) -> "Shelf":
+    def in_cache(cls, cache: Path) -> "TokenizerCache":
         return cls(cache / "tokenizers" / _VERSION)
 
     def read(self, name: str, kind: Any) -> Any:
@@ -34,14 +34,14 @@ class Shelf:
         for place in self._places:
             with suppress(OSError, ValueError, msgspec.DecodeError):
                 text = (place / name).read_text("utf-8")
-                record = unseal(text, kind)
+                record = decode_checked(text, kind)
                 if place != self.home:
                     write_atomically(self.home / name, text.encode())
                 return record
         return None
 
     def write(self, name: str, record: Any, *, for_user: bool = True) -> None:
-        data = seal(record).encode()
+        data = encode_checked(record).encode()
         write_atomically(self.home / name, data)
         for place in self._places[1:] if for_user else ():
             with suppress(OSError):

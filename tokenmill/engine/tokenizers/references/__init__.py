@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.seams import Seams
 
 _MODULES = {"backend": "fast", "json": "fast"}
@@ -29,5 +29,5 @@ class Reference(Protocol):
         """The text of each id, for display."""
 
 
-def load_reference(folder: Path, card: Card, *, parse: bool) -> Reference:
+def load_reference(folder: Path, card: TokenizerInfo, *, parse: bool) -> Reference:
     return import_module(f"{__name__}.{_MODULES.get(card.kind, card.kind)}").load(folder, card, parse)

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 _MARKERS = {"pad": 256, "bos": 257, "eos": 258}
 _NAMES = {f"<{role}>": token for role, token in _MARKERS.items()}
 
 
-def describe(*, markers: bool) -> Card:
+def describe(*, markers: bool) -> TokenizerInfo:
     size = 256 + len(_MARKERS) * markers
-    return Card(kind="bytes", vocab_size=size, highest_id=size - 1, roles=_MARKERS if markers else {})
+    return TokenizerInfo(kind="bytes", vocab_size=size, highest_id=size - 1, roles=_MARKERS if markers else {})
 
 
 class BytesReference:
@@ -40,5 +40,5 @@ def join_characters(pieces: list[bytes]) -> list[str]:
     return [decoder.decode(piece, final=index == len(pieces)) for index, piece in enumerate(pieces, 1)]
 
 
-def load(folder: Path, card: Card, parse: bool) -> BytesReference:
+def load(folder: Path, card: TokenizerInfo, parse: bool) -> BytesReference:
     return BytesReference()

@@ -13,7 +13,7 @@ from tokenizers.decoders import DecodeStream
 
 from tokenmill.engine.core.arrays import Array, Ragged, offsets_of, release_spare_memory
 from tokenmill.engine.core.garbage import collector_paused
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 
 Spec = dict[str, Any]
@@ -42,7 +42,7 @@ def read_spec(path: Path) -> Spec:
     return spec_of(Tokenizer.from_str(path.read_text("utf-8")))
 
 
-def spec_in(folder: Path, card: Card) -> Spec:
+def spec_in(folder: Path, card: TokenizerInfo) -> Spec:
     path = folder / "tokenizer.json"
     return read_spec(path) if card.kind == "json" else msgspec.json.decode(path.read_bytes())
 
@@ -123,7 +123,7 @@ def scored_pieces(model: Spec) -> list[tuple[str, float]]:
 class FastReference:
     longest = 5 << 20
 
-    def __init__(self, folder: Path, card: Card, parse: bool) -> None:
+    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
         # Half of the time that a large vocabulary takes to load would go to searching it for cycles.
         with collector_paused():
             self.spec = spec = self._adapted(spec_in(folder, card), parse)
@@ -246,7 +246,7 @@ class FastReference:
 class AliasedReference(FastReference):
     """Knows the added tokens in `aliases` by those names alone, so that their own spellings are text."""
 
-    def __init__(self, folder: Path, card: Card, aliases: dict[str, str]) -> None:
+    def __init__(self, folder: Path, card: TokenizerInfo, aliases: dict[str, str]) -> None:
         self._aliases = aliases
         super().__init__(folder, card, parse=True)
 

@@ -8,14 +8,14 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.references.bytes import join_characters
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_sentencepiece
 
 MODEL = "tokenizer.model"
 
 
-def describe(model: bytes, *, legacy: bool) -> Card:
+def describe(model: bytes, *, legacy: bool) -> TokenizerInfo:
     processor = SentencePieceProcessor(model_proto=model)
     size = processor.get_piece_size()
     controls = {
@@ -31,13 +31,13 @@ def describe(model: bytes, *, legacy: bool) -> Card:
                 token, size = size, size + 1
             roles[role] = controls[f"<{role}>"] = token
     roles = {role: token for role, token in roles.items() if token >= 0}
-    return Card(kind="sentencepiece", vocab_size=size, highest_id=size - 1, controls=controls, roles=roles)
+    return TokenizerInfo(kind="sentencepiece", vocab_size=size, highest_id=size - 1, controls=controls, roles=roles)
 
 
 class SentencePieceReference:
     longest = 8 << 20
 
-    def __init__(self, folder: Path, card: Card, parse: bool) -> None:
+    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
         self._model = (folder / MODEL).read_bytes()
         self._processor = SentencePieceProcessor(model_proto=self._model)
         size = self._processor.get_piece_size()

@@ -7,14 +7,14 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import Card
+from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 
 class SlowReference:
     longest = 5 << 20
     seams = None
 
-    def __init__(self, folder: Path, card: Card, parse: bool) -> None:
+    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(
             folder, local_files_only=True, trust_remote_code=card.remote_code
         )

@@ -22,15 +22,15 @@ from tokenmill.engine.tokenizers.compiled import (
 from tokenmill.engine.tokenizers.seams import Seams
 
 _SLOTS = 1 << 20
-_MOST_WORDS = _SLOTS * 3 // 4
-_MOST_IDS = 6 << 20
+_MAX_WORDS = _SLOTS * 3 // 4
+_MAX_IDS = 6 << 20
 _TAIL_BYTES = 16 << 20
 _KEPT_SHARE = 0.6
 _FILLINGS_BEFORE_ALL_GO = 8
 _HEAD = 16
 """A slot holds this much of a word. The rest is kept among the tails."""
 _LONGEST_REMEMBERED = 128
-_MOST_COLLISIONS = 64
+_MAX_COLLISIONS = 64
 _INLINE = 7
 _AHEAD = 64
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
@@ -84,10 +84,10 @@ def _find(
 ) -> int:
     """A word's number. A new word gets the next one, and a slot if there is room."""
     first, second, slot = key[0], key[1], key[2]
-    for _ in range(_MOST_COLLISIONS if size <= _LONGEST_REMEMBERED else 0):
+    for _ in range(_MAX_COLLISIONS if size <= _LONGEST_REMEMBERED else 0):
         entry = slots[slot, 2]
         if entry == 0:
-            if used[0] < _MOST_WORDS and used[1] + size <= len(tails):
+            if used[0] < _MAX_WORDS and used[1] + size <= len(tails):
                 slots[slot, 0], slots[slot, 1], slots[slot, 3] = first, second, used[0]
                 slots[slot, 2] = size | used[1] << 8
                 for position in range(start + _HEAD, start + size):
@@ -187,7 +187,7 @@ class WordTable:
         self._scratch = np.empty(0, np.int32)
         self._slots = np.zeros((_SLOTS, 4), np.int64)
         self._used = np.zeros(2, np.int64)
-        self._entries, self._ids = np.empty((_SLOTS, 1 + _INLINE), np.uint32), np.empty(_MOST_IDS, np.uint32)
+        self._entries, self._ids = np.empty((_SLOTS, 1 + _INLINE), np.uint32), np.empty(_MAX_IDS, np.uint32)
         self._id_count = self._fillings = 0
         self._kept = (0, 0, 0)
         self.known = 0
@@ -208,7 +208,7 @@ class WordTable:
     def _make_room(self) -> None:
         """Forget the later words of a full table. The earlier ones hold the common words, until the text drifts."""
         state = (self.known, int(self._used[1]), self._id_count)
-        fullness = max(state[0] / _MOST_WORDS, (state[1] + _LONGEST_REMEMBERED) / _TAIL_BYTES, state[2] / _MOST_IDS)
+        fullness = max(state[0] / _MAX_WORDS, (state[1] + _LONGEST_REMEMBERED) / _TAIL_BYTES, state[2] / _MAX_IDS)
         interrupted = self._used[0] != self.known
         if fullness < _KEPT_SHARE and not self._fillings and not interrupted:
             self._kept = state

@@ -27,11 +27,11 @@ NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
 EXPLAINED = 3
-"""The exit status of a keeper whose last line is a whole message for the user."""
-_MOST_SECONDS_TO_STOP = 30
+"""The exit status of a watchdog whose last line is a whole message for the user."""
+_MAX_SECONDS_TO_STOP = 30
 
 
-class Keeper:
+class Watchdog:
     """The build's side."""
 
     def __init__(self, role: Role, *, password: str = "", port: int = 0) -> None:
@@ -55,7 +55,7 @@ class Keeper:
                 stderr=self._errors,
             )
 
-    def entrust(self, note: str, settings: Mapping[str, str] | None) -> None:
+    def register(self, note: str, settings: Mapping[str, str] | None) -> None:
         """Have the runs of a note that outlasts this process closed, on the server that the settings name, if any."""
         assert self._process.stdin
         with suppress(BrokenPipeError):
@@ -63,7 +63,7 @@ class Keeper:
             self._process.stdin.flush()
 
     def failure(self, patience: float = 1) -> str | None:
-        """The last words of a keeper that has ended, or does within `patience` seconds."""
+        """The last words of a watchdog that has ended, or does within `patience` seconds."""
         with suppress(subprocess.TimeoutExpired):
             status = self._process.wait(patience)
             self._errors.seek(0)
@@ -79,7 +79,7 @@ class Keeper:
         with suppress(BrokenPipeError):
             self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_MOST_SECONDS_TO_STOP)
+            self._process.wait(_MAX_SECONDS_TO_STOP)
         self._process.kill()
         self._process.wait()
         self._errors.close()
