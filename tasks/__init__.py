@@ -1,1 +1,1 @@
-"""Prefect tasks, one file for each stage: retries, caching, mapping and artifacts. No algorithms."""
+"""The stages as Prefect tasks: their names, retries, caching and artifacts. The engine's drivers say what to run."""

@@ -1,39 +1,75 @@
-"""Tell of a run: in run.json, in Prefect's artifacts and in the terminal."""
+"""Shows a run in Prefect's UI: its progress, its stages and its report."""
 
+import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
+from contextvars import copy_context
 from typing import Any, cast
 from uuid import UUID
 
 import httpx
-from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect import artifacts, get_run_logger
 from prefect.runtime import flow_run
 
-from tokenmill.engine.inspect.report import trainer
-from tokenmill.engine.pipeline.context import Context
-from tokenmill.engine.pipeline.totals import TokenizeTotals
-from tokenmill.engine.sources import Listing
-from tokenmill.engine.storage.manifest import FORMAT_VERSION, Manifest
-from tokenmill.runtime.summary import summary_lines
+from tokenmill.engine.inspect.report.content import Content
+from tokenmill.engine.pipeline.reporter import Reporter
+from tokenmill.engine.storage.manifest import Manifest
 
 _SECONDS_BETWEEN_UPDATES = 3
 
 
-class ProgressArtifact:
-    """Appears only in a run that lasts long enough to be watched."""
+class ArtifactReporter(Reporter):
+    """Passes everything on to the terminal's reporter too."""
 
-    def __init__(self, total: int) -> None:
-        self._total, self._done = max(total, 1), 0
-        self._updated = time.monotonic()
-        self._id: UUID | None = None
+    def __init__(self, terminal: Reporter) -> None:
+        self.run_id, self._terminal = flow_run.get_id(), terminal
+        self._progress: _Progress | None = None
+
+    def begin(self, activity: str, total: int | None = None) -> None:
+        self._terminal.begin(activity, total)
+        if self._progress:
+            self._progress.finish()
+        self._progress = _Progress(activity, total) if total else None
+
+    def advance(self, size: int) -> None:
+        self._terminal.advance(size)
+        if progress := self._progress:
+            progress.advance(size)
+
+    def warn(self, message: str) -> None:
+        get_run_logger().warning("%s", message)
+
+    def publish(self, manifest: Manifest, run: dict[str, Any], content: Content, markdown: str) -> None:
+        if self._progress:
+            self._progress.finish()
+        for key, table in {"tokenmill-ledger": content.ledger, "tokenmill-sources": content.sources}.items():
+            rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+            artifacts.create_table_artifact(rows, key, table.title)
+        artifacts.create_markdown_artifact(markdown, "tokenmill-report", "What the data set holds")
+        title = "Tasks, documents, tokens and throughput by stage"
+        artifacts.create_table_artifact(_stage_rows(manifest, run), "tokenmill-stages", title)
+
+    def finish(self, summary: list[str]) -> None:
+        self._terminal.finish(summary)
+
+
+class _Progress:
+    """Appears only if the activity lasts long enough to be watched."""
+
+    def __init__(self, activity: str, total: int) -> None:
+        self._activity, self._total, self._done = activity, total, 0
+        self._updated, self._id = time.monotonic(), cast(UUID | None, None)
+        # Tasks end in threads that know nothing of the flow run.
+        self._flow, self._showing = copy_context(), threading.Lock()
 
     def advance(self, size: int) -> None:
         self._done += size
-        if time.monotonic() - self._updated >= _SECONDS_BETWEEN_UPDATES:
-            self._updated = time.monotonic()
-            self._show(min(100.0, 100 * self._done / self._total))
+        if time.monotonic() - self._updated >= _SECONDS_BETWEEN_UPDATES and self._showing.acquire(blocking=False):
+            try:
+                self._flow.run(self._show, min(100.0, 100 * self._done / self._total))
+            finally:
+                self._updated = time.monotonic()
+                self._showing.release()
 
     def finish(self) -> None:
         if self._id:
@@ -42,45 +78,15 @@ class ProgressArtifact:
     def _show(self, percent: float) -> None:
         with suppress(httpx.HTTPError):  # The server may be back by the time that the build needs it.
             if self._id:
-                update_progress_artifact(self._id, percent)
+                artifacts.update_progress_artifact(self._id, percent)
             else:
-                self._id = cast(UUID, create_progress_artifact(percent, description="Input tokenized"))
+                self._id = cast(UUID, artifacts.create_progress_artifact(percent, description=self._activity))
 
 
-def describe_progress(context: Context, listings: list[Listing]) -> dict[str, Any]:
-    """The part of run.json that does not depend on what was built."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "flow_run": flow_run.get_id(),
-        "directory": str(Path.cwd()),
-        "seconds": round(context.seconds, 3),
-        "workers": context.session.workers.count,
-        "stages": {
-            stage: asdict(figures) | {"seconds": round(figures.seconds, 3)} for stage, figures in context.stages.items()
-        },
-        "notes": [note for listing in listings for note in listing.notes] + context.notes,
-    }
-
-
-def describe_run(context: Context, totals: TokenizeTotals, manifest: Manifest) -> dict[str, Any]:
-    job, seconds = context.job, context.seconds
-    return describe_progress(context, totals.listings) | {
-        "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
-        "guards": {"audited": totals.audited, "routed": totals.routed},
-        "throughput": {
-            "bytes_per_second": round(totals.size / seconds),
-            "documents_per_second": round(manifest["documents"]["read"] / seconds),
-            "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
-        },
-        "eos": trainer.describe_eos(job),
-        "usage": trainer.usage(job, manifest),
-    }
-
-
-def publish(context: Context, manifest: Manifest, run: dict[str, Any]) -> None:
+def _stage_rows(manifest: Manifest, run: dict[str, Any]) -> list[dict[str, Any]]:
     rows = [
-        {"stage": stage, **figures, "MB/s": _rate(figures["bytes"], figures["seconds"])}
-        for stage, figures in run["stages"].items()
+        {"stage": stage, **stats, "MB/s": _rate(stats["bytes"], stats["seconds"])}
+        for stage, stats in run["stages"].items()
     ]
     total = {name: sum(row[name] for row in rows) for name in ("computed", "cached")} | {
         "seconds": run["seconds"],
@@ -89,12 +95,7 @@ def publish(context: Context, manifest: Manifest, run: dict[str, Any]) -> None:
         "bytes": run["stages"]["tokenize"]["bytes"],
         "MB/s": _rate(run["throughput"]["bytes_per_second"], 1),
     }
-    create_table_artifact(
-        [*rows, {"stage": "total", **total}],
-        "tokenmill-stages",
-        "Tasks, documents, tokens and throughput by stage",
-    )
-    context.session.reporter.finish(summary_lines(manifest, run, context.job.folders))
+    return [*rows, {"stage": "total", **total}]
 
 
 def _rate(size: float, seconds: float) -> float | None:

@@ -79,14 +79,27 @@ class InlineWorkers:
 
 
 @pytest.fixture
-def mill(prefect_url, tmp_path, monkeypatch):
-    """Run the real flow quickly: `mill(sources, **options)` builds into tmp_path/"out" and returns the manifest."""
-    from tokenmill import Recipe, build
+def mill(request, tmp_path, monkeypatch):
+    """`mill(sources, **options)` builds into tmp_path/"out" and returns the manifest.
 
-    monkeypatch.setattr("tokenmill.runtime.session.LocalWorkers", InlineWorkers)
+    It runs the real drivers inline, or the real flow in a test that is marked `prefect` or uses its server.
+    """
+    from tokenmill import Recipe, build
+    from tokenmill.engine.pipeline.build import run_build
+    from tokenmill.engine.pipeline.context import open_context
+    from tokenmill.engine.pipeline.reporter import Reporter
+
+    through_prefect = request.node.get_closest_marker("prefect") or "prefect_url" in request.fixturenames
+    if through_prefect:
+        request.getfixturevalue("prefect_url")
+        monkeypatch.setattr("tokenmill.runtime.session.LocalWorkers", InlineWorkers)
 
     def run(sources, **options):
-        return build(Recipe(sources=sources, **{"tokenizer": "bytes", "out": tmp_path / "out", **options}))
+        recipe = Recipe(sources=sources, **{"tokenizer": "bytes", "out": tmp_path / "out", **options})
+        if through_prefect:
+            return build(recipe)
+        with open_context(recipe, Reporter()) as context:
+            return run_build(context)
 
     return run
 

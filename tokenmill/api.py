@@ -1,9 +1,10 @@
 """Run a recipe from Python."""
 
+from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.runtime.launch import launch
-from tokenmill.runtime.terminal import Reporter, terminal_reporter
+from tokenmill.runtime.terminal import terminal_reporter
 
 
 def build(recipe: Recipe, *, progress: bool = False) -> Manifest:

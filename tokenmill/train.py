@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER
 from tokenmill.runtime.launch import launch
-from tokenmill.runtime.terminal import Reporter, terminal_reporter
+from tokenmill.runtime.terminal import terminal_reporter
 
 
 def placed(recipe: Recipe) -> tuple[Recipe, list[Path]]:

@@ -14,10 +14,11 @@ from tokenmill.engine.core.arrays import gather, literal
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.packing import windows
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.storage import blockfile, store
-from tokenmill.engine.storage.slices import DocSlice, Stream
+from tokenmill.engine.storage.slices import DocSlice
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def stored_run(job, documents):
     index = Documents(np.zeros(count, ORIGIN), np.zeros((count, 2), "<u8"), np.ones((count, 1), "<u4"), lengths)
     with store.new_entry(job, key) as entry:
         entry.add(index, np.array([token for ids in documents for token in ids], "<u2"))
-    return DocSlice(entry=key, base=(0, 0, 0), stream=Stream("train"), documents=count, tokens=int(lengths.sum()))
+    return DocSlice(entry=key, stream=Stream("train"), documents=count, tokens=int(lengths.sum()))
 
 
 document = st.integers(0, 400).flatmap(lambda size: st.integers(0, 999).map(lambda at: list(range(at, at + size))))

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.packing.plans import make_job
+from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.output import assign_files
 from tokenmill.engine.packing.windows import Window
-from tokenmill.engine.storage.slices import Stream
 
 WEIGHTS = st.integers(1, 5) | st.integers(1, 500)
 

@@ -136,7 +136,7 @@ def test_nemo_is_told_of_the_languages_in_the_order_of_the_files(mill, tmp_path)
 
 
 def test_the_summary_names_the_eos(mill, tmp_path):
-    from tokenmill.runtime.summary import summary_lines
+    from tokenmill.engine.inspect.report.summary import summary_lines
 
     def summary(**options):
         out, source = tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", TEXTS)

@@ -12,9 +12,9 @@ from tokenmill.engine.inspect.output import Output
 from tokenmill.engine.inspect.report.content import describe
 from tokenmill.engine.inspect.report.findings import document_lengths, findings
 from tokenmill.engine.inspect.report.samples import sample_rows
+from tokenmill.engine.inspect.report.summary import summary_lines
 from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.shaping import mix
-from tokenmill.runtime.summary import summary_lines
 
 MARKUP = "</div><script>alert(1)</script>\n```\n<img src=x onerror=alert(1)> [link](javascript:alert(1)) {{ 7*7 }}"
 NAME = "<img src=x>|[a](b)*c*`.jsonl"

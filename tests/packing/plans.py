@@ -7,10 +7,10 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.core.documents import ORIGIN, Documents, scramble
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.packing import packing_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
-from tokenmill.engine.tokenizers import Tokenizer
 
 CLS, SEP, PAD = range(10**9, 10**9 + 3)
 

@@ -60,7 +60,7 @@ def s3(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-        monkeypatch.setattr("tokenmill.engine.sources.remote_file.sleep", lambda seconds: None)
+        monkeypatch.setattr("tokenmill.engine.core.retries.sleep", lambda seconds: None)
         server.files["/bucket/out/a"] = b"content"
         server.parts, server.copying, server.may_copy = {}, [], threading.Event()
         server.may_copy.set()

@@ -12,9 +12,9 @@ import pytest
 from tests.s3server import s3_server
 from tests.support import data_files, free_port, read_json, run_cli, sample_texts, wait_until, write_jsonl
 from tokenmill import Recipe, TokenmillError
+from tokenmill.engine.core.retries import Interrupted
 from tokenmill.engine.output.folder import open_output
 from tokenmill.engine.recipe.job import Folders
-from tokenmill.engine.sources.remote_file import Interrupted
 from tokenmill.engine.storage.bucket import Bucket
 
 BIN = "train/data_text_document.bin"

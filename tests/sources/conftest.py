@@ -20,7 +20,7 @@ def read_any(read, request):
 def no_waiting(monkeypatch):
     """Retry at once. Returns the list of the waits that were asked for."""
     waits = []
-    monkeypatch.setattr("tokenmill.engine.sources.remote_file.sleep", waits.append)
+    monkeypatch.setattr("tokenmill.engine.core.retries.sleep", waits.append)
     return waits
 
 

@@ -14,6 +14,7 @@ from unittest import mock
 import pytest
 import tokenizers
 from msgspec import structs
+from tokenmill.engine.pipeline.resolving import with_tokenizers
 
 from tests.sources.kit import job_for, jsonl, put, read_all, rows_of
 from tests.sources.servers import HubHandler, serving
@@ -24,7 +25,6 @@ from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.core.files import encode_checked
 from tokenmill.engine.pipeline.planning import space
 from tokenmill.engine.pipeline.planning.plan import make_plan
-from tokenmill.engine.pipeline.resolving import with_tokenizers
 from tokenmill.engine.sources.backends import Found
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.tokenizers import resolve
@@ -75,7 +75,7 @@ def _without_waits(work, job, token, log):
             print(seconds, file=file)
 
     os.environ["HF_TOKEN"] = token
-    with mock.patch("tokenmill.engine.sources.remote_file.sleep", wait), mock.patch.object(time, "sleep", wait):
+    with mock.patch("tokenmill.engine.core.retries.sleep", wait), mock.patch.object(time, "sleep", wait):
         return work(job)
 
 

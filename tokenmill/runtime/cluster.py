@@ -15,10 +15,11 @@ import cloudpickle
 
 from tokenmill.engine.core.disk import nearest_existing
 from tokenmill.engine.core.errors import TokenmillError, TransientError, import_extra
+from tokenmill.engine.core.step import Lane
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import scheme_of
 from tokenmill.runtime import node
-from tokenmill.runtime.workers import Lane, Result, result_of
+from tokenmill.runtime.workers import Result, result_of
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 1

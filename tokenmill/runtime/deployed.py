@@ -13,6 +13,7 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime import runs
@@ -20,7 +21,7 @@ from tokenmill.runtime.client import name_of_server
 from tokenmill.runtime.internals import flush_senders
 from tokenmill.runtime.server import start_watchdog
 from tokenmill.runtime.session import Session, open_session
-from tokenmill.runtime.terminal import Reporter, printable
+from tokenmill.runtime.terminal import printable
 
 SERVED_BY = "TOKENMILL_SERVED_BY"
 """The environment variable in which `ui` and `serve` name their own process."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
 from tokenmill.runtime.server import exit_on_sigterm, privately, start_watchdog, without_collection
 from tokenmill.runtime.session import open_session
-from tokenmill.runtime.terminal import Reporter
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tokenmill.runtime.workers import Lane, LocalWorkers
+from tokenmill.engine.core.step import Lane
+from tokenmill.runtime.workers import LocalWorkers
 
 # Those that decide a build's bytes.
 _LIBRARIES = (

@@ -4,37 +4,24 @@
 A flow that a deployment starts opens its own.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from tokenmill.engine.output.folder import OutputFolder, open_output
-from tokenmill.engine.pipeline.warmup import warm_up
+from tokenmill.engine.pipeline.context import Context, open_context
+from tokenmill.engine.pipeline.reporter import Reporter
+from tokenmill.engine.pipeline.resolve import warm_up
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.recipe.job import Folders, Job
+from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import build_secrets
-from tokenmill.engine.sources.listing.source import check_sources, without_own_output
-from tokenmill.engine.storage import cache
-from tokenmill.engine.storage.previous import Previous
-from tokenmill.runtime.terminal import Reporter
 from tokenmill.runtime.workers import LocalWorkers, Workers
 
 
 @dataclass(frozen=True)
 class Session:
-    job: Job
-    """With the recipe as the user gave it. The flow's parameter lacks its credentials."""
-    output: OutputFolder
-    cache: cache.Cache
+    context: Context
     workers: Workers
-    reporter: Reporter
-    began: float
-
-    @property
-    def previous(self) -> Previous:
-        return self.output.previous
 
 
 current_session: ContextVar[Session | None] = ContextVar("session", default=None)
@@ -43,28 +30,18 @@ current_session: ContextVar[Session | None] = ContextVar("session", default=None
 @contextmanager
 def open_session(recipe: Recipe, reporter: Reporter) -> Iterator[Session]:
     """A recipe with secrets needs a Prefect server at hand."""
-    began = time.monotonic()
-    recipe = without_own_output(recipe)
-    job = Job(recipe, Folders.of(recipe))
     with ExitStack() as stack:
         stack.callback(reporter.close)
         secrets = _load_secrets(recipe)
         stack.callback(build_secrets.reset, build_secrets.set(secrets))
-        size = check_sources(job)
-        output = stack.enter_context(open_output(job.folders, wait=recipe.wait, secrets=secrets)).for_build(recipe.name)
-        job = Job(recipe, output.folders)
-        pins = stack.enter_context(cache.in_use(job.folders, recipe))
-        workers = stack.enter_context(closing(_start_workers(job, secrets, reporter)))
-        for lease in output.lock.leases:
+        context = stack.enter_context(open_context(recipe, reporter))
+        workers = stack.enter_context(closing(_start_workers(context.job, secrets, reporter)))
+        for lease in context.output.lock.leases:
             lease.when_lost = workers.close
-        workers.warm(_workers_to_warm(recipe, size), warm_up, job)
-        session = Session(job, output, pins, workers, reporter, began)
+        workers.warm(_workers_to_warm(recipe, context.known_size), warm_up, context.job)
+        session = Session(context, workers)
         stack.callback(current_session.reset, current_session.set(session))
-        try:
-            yield session
-        except Exception:
-            output.lock.confirm()  # A lost lease stops the workers, and explains any failure.
-            raise
+        yield session
 
 
 def _workers_to_warm(recipe: Recipe, known_size: int) -> int:

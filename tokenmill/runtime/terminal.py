@@ -5,22 +5,7 @@ import time
 from typing import Any
 
 from tokenmill.engine.core.display import format_size, printable
-
-
-class Reporter:
-    """Says nothing, as suits a library call."""
-
-    def begin(self, activity: str, total: int | None = None) -> None:
-        """Start on something that will take `total` bytes."""
-
-    def advance(self, size: int) -> None:
-        pass
-
-    def finish(self, summary: list[str]) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+from tokenmill.engine.pipeline.reporter import Reporter
 
 
 class PlainLines(Reporter):

@@ -10,17 +10,15 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
 from tokenmill.engine.core.errors import TransientError
+from tokenmill.engine.core.step import Lane
 from tokenmill.runtime.children import start_python
 
 Result = TypeVar("Result")
-Lane = Literal["compute", "io"]
-"""Work that mostly waits, for the network or for other work, must not keep a core's worker from computing."""
-
 _ENVIRONMENT = {
     # There is a worker for every core, so libraries must not start threads of their own.
     **dict.fromkeys(["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"),

@@ -79,6 +79,14 @@ def seeded_draws(hashes: Array, seed: int, purpose: int) -> Array:
     return scramble(scramble(hashes[:, 0] ^ salt) + hashes[:, 1])
 
 
+def position_draws(first: int, count: int, *seeds: int) -> Array:
+    """A distinct random uint64 for each position in a sequence, however the sequence was sharded or stored."""
+    salt = np.zeros(1, np.uint64)
+    for seed in seeds:
+        salt = scramble(salt + np.uint64(seed))
+    return scramble(scramble(np.arange(first, first + count, dtype=np.uint64) ^ salt) + salt)
+
+
 def as_fractions(draws: Array) -> Array:
     """Uniform uint64 values as floats in [0, 1), from as many bits as a float holds."""
     return (draws >> np.uint64(11)) / 2.0**53

@@ -29,6 +29,14 @@ class Ledger(Counter[str]):
         self.add_each(f"documents.dropped.{reason}", sources)
         self.add_each(f"tokens.dropped.{reason}", sources, tokens)
 
+    def drop_marked(self, marks: Mapping[str, Array], sources: Array, tokens: Array) -> Array:
+        """Count each marked document under the first reason that marks it. Returns which documents stay."""
+        kept = np.ones(len(sources), bool)
+        for reason, marked in marks.items():
+            self.drop(reason, sources[marked & kept], tokens[marked & kept])
+            kept &= ~marked
+        return kept
+
     def report(self) -> dict[str, Any]:
         """The nested form that the manifest holds, summed over the sources."""
         totals = Counter[str]()

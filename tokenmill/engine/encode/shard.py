@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine import sources
+from tokenmill.engine.core import splits
 from tokenmill.engine.core.arrays import Array, gather, group_sums, offsets_of, ranges
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import CACHE_VERSION, StepResult, step
 from tokenmill.engine.encode.units import Units, combine_hashes, hash_texts, prepared, unit_kind
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping import holdout
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.storage import bucket_store as remote_cache
 from tokenmill.engine.storage import store
@@ -41,7 +41,7 @@ def settings_key(job: Job) -> str:
     """All that decides an entry, besides the shard's records."""
     recipe = job.recipe
     return key_of(
-        store.VERSION,
+        CACHE_VERSION,
         [tokenizer.identity for tokenizer in job.tokenizers],
         [recipe.units, unit_kind(job).settings(job)],
         [recipe.special_tokens == "parse", recipe.keep_blank, recipe.truncate_chars, recipe.paired],
@@ -54,7 +54,8 @@ def entry_key(job: Job, content_key: str) -> str:
     return key_of(content_key, settings_key(job))
 
 
-def tokenize_shard(job: Job, shard: Shard, share: float) -> StoredShard:
+@step("tokenize")
+def tokenize_shard(job: Job, shard: Shard, *, share: float) -> StoredShard:
     """Store a shard's tokens, unless they are there. `share` bounds its part of the input from above."""
     key = entry_key(job, sources.content_key(job, shard))
     reused = store.is_intact(job, key) or remote_cache.pull(job, key)
@@ -141,7 +142,8 @@ class ShardTokenizer:
         if shard.settings.held_out:
             return np.ones(len(values[0]), bool)
         hashes = combine_hashes([hash_texts(list(map(str.encode, column))) for column in values])
-        return np.logical_or(*holdout.held_out(self.job.recipe, hashes).values())
+        recipe = self.job.recipe
+        return np.logical_or(*splits.held_out(hashes, recipe.validation, recipe.test, recipe.split_seed).values())
 
     def _prepared(self, columns: list[list[Any]]) -> list[list[str]]:
         if limit := self.job.recipe.truncate_chars:

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
+from tokenmill.engine.core.splits import SPLITS, FileSet, Stream
+from tokenmill.engine.formats.base import BULK, Layout, Part, Section
 from tokenmill.engine.formats.columns import Table, decode
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows
-from tokenmill.engine.storage.slices import SPLITS, Stream
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 

@@ -12,21 +12,13 @@ from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.packing import packing_of
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.slices import Stream
 
 BULK = "bulk"
 """The section that holds most of the bytes. Where its place is known, it is written straight there."""
-
-
-class FileSet(Struct, frozen=True, order=True):
-    """One of a stream's numbered files, with its companions such as an index."""
-
-    stream: Stream
-    number: int
-    count: int
 
 
 class Section(Struct, frozen=True):

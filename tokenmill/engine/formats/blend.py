@@ -1,33 +1,22 @@
 """Sources that stay apart, and the file that Megatron's trainer takes as --per-split-data-args-path."""
 
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import msgspec
 
 from tokenmill.engine.formats.megatron import data_arguments, evaluation_arguments
-from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.mix import shares
+from tokenmill.engine.shaping.separate import source_groups
+from tokenmill.engine.storage.manifest import SetRecord
 
 BLEND = "blend.json"
 _MEGATRON_SPLITS = {"train": "train", "validation": "valid", "test": "test"}
-
-
-def source_groups(recipe: Recipe) -> list[str]:
-    """What each source's files are called. The number keeps sources of the same name apart."""
-    groups = []
-    for number, source in enumerate(recipe.public().sources):
-        words = (re.sub(r"[^A-Za-z0-9]+", "-", part.partition(".")[0]) for part in PurePosixPath(source.path).parts)
-        name = [str(number), *filter(None, (word.strip("-") for word in words))][-1]
-        groups.append(f"{number:02d}-{name[:40]}")
-    return groups
 
 
 class _Prefix(NamedTuple):
@@ -67,7 +56,9 @@ def _blends(job: Job, prefixes: Sequence[_Prefix]) -> dict[str, list[str]]:
 
 def _weights(recipe: Recipe, prefixes: Sequence[_Prefix]) -> list[float]:
     """Each source's share, divided among its files by their tokens."""
-    wanted = dict(zip(source_groups(recipe), shares(recipe.weights), strict=True))
+    wanted = dict(
+        zip(source_groups([source.path for source in recipe.public().sources]), shares(recipe.weights), strict=True)
+    )
     totals = Counter[str]()
     for prefix in prefixes:
         totals[prefix.group] += prefix.tokens

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.formats.bare import Bare, BareReader
-from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
+from tokenmill.engine.formats.base import BULK, Layout, Part, Section
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Tokenizer
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
-from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave
 from tokenmill.engine.formats.reading import Reader, StoredRows, TokenStream
 from tokenmill.engine.formats.trace import Trace

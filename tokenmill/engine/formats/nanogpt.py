@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, offsets_of
+from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.formats.bare import Bare, BareReader
-from tokenmill.engine.formats.base import BULK, FileSet, Layout, Section
+from tokenmill.engine.formats.base import BULK, Layout, Section
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.slices import Stream
 
 _SPLIT_NAMES = {"train": "train", "validation": "val", "test": "test"}
 _GPT2_VOCABULARY = 50_257

@@ -12,14 +12,13 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.formats import pickles
-from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
+from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
 from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
-from tokenmill.engine.packing.batches import added_bos
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.slices import Stream
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 _KEYS = ("src", "tgt")
@@ -37,7 +36,7 @@ class NemoTar(Format):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.keys = _KEYS[: 1 + self.recipe.paired]
-        for tokenizer, bos in zip(job.tokenizers, added_bos(job), strict=False):
+        for tokenizer, bos in zip(job.tokenizers, job.added_bos, strict=False):
             framing = (bos, *tokenizer.prefix, *tokenizer.suffix, tokenizer.eos, tokenizer.unk)
             if tokenizer.pad is None or tokenizer.pad in framing:
                 raise TokenmillError(

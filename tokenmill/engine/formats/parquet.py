@@ -6,7 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.engine.formats.base import BULK, FileSet, Layout, Part, Section
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.formats.base import BULK, Layout, Part, Section
 from tokenmill.engine.formats.columns import Table, decode
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, literal, offsets_of
-from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
 from tokenmill.engine.formats.reading import Reader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows, row_sums
 

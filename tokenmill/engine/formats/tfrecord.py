@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, kernel, offsets_of
-from tokenmill.engine.formats.base import BULK, FileSet, Format, Layout, Part, Section
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
 from tokenmill.engine.formats.crc32c import masked_checksums
 from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import Reader, StoredRows

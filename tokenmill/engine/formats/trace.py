@@ -12,7 +12,8 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import ORIGIN
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats.base import FileSet, Layout, Part, Section
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.formats.base import Layout, Part, Section
 from tokenmill.engine.packing.rows import Kind, Rows
 from tokenmill.engine.recipe.job import Job
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.encode.units import Units, combine_hashes, prepared, unit_kind
 from tokenmill.engine.formats.reading import StoredRows
@@ -21,7 +22,7 @@ from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
-from tokenmill.engine.tokenizers import Tokenizer, open_encoder
+from tokenmill.engine.tokenizers import open_encoder
 from tokenmill.engine.tokenizers.contract import REFERENCE
 
 # Finding a line means reading up to it. Past this much, only one file of each further source is opened.

@@ -12,9 +12,8 @@ from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.storage.manifest import MANIFEST, Manifest, own_checksum, read_manifest
+from tokenmill.engine.storage.manifest import MANIFEST, RUN, Manifest, own_checksum, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_home
-from tokenmill.engine.storage.previous import RUN
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import ORIGIN
+from tokenmill.engine.core.splits import SPLITS
 from tokenmill.engine.inspect.output import Output
 from tokenmill.engine.storage.indirect import by_entry
-from tokenmill.engine.storage.slices import SPLITS
 
 _PER_CHUNK = 1 << 21
 _SIEVE_BITS = 27

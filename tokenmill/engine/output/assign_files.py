@@ -14,17 +14,16 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.splits import SPLITS, FileSet, Stream
+from tokenmill.engine.core.step import CACHE_VERSION, StepResult, step
 from tokenmill.engine.formats import format_of
-from tokenmill.engine.formats.base import FileSet, Format
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.packing import plan_rows
 from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.recipe.chat import ChatOptions
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.output import OutputOptions
 from tokenmill.engine.recipe.output_rules import FOLDER_PER_SPLIT
-from tokenmill.engine.storage import store
-from tokenmill.engine.storage.slices import SPLITS, Stream
 
 # In a stream of more windows than this, a file's share dwarfs any one row.
 _FEW = 64
@@ -63,9 +62,10 @@ def output_key(job: Job) -> str:
         for each in job.tokenizers
     ]
     framing = job.recipe.bos, job.recipe.eos, job.recipe.eos_token, job.recipe.special_tokens == "parse"
-    return key_of(__version__, store.VERSION, settings, tokenizers, framing, job.recipe.columns)
+    return key_of(__version__, CACHE_VERSION, settings, tokenizers, framing, job.recipe.columns)
 
 
+@step("pack")
 def pack_window(job: Job, window: Window) -> Packed:
     rows, format = plan_rows(job, window), format_of(job)
     sizes = [format.bulk_size(piece) for piece in rows.in_pieces()]

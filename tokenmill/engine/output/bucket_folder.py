@@ -12,11 +12,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from tokenmill.engine.core.files import key_of, signature
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.retries import with_retries
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.output.commit import Journal
 from tokenmill.engine.output.staging import staged_path
-from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
-from tokenmill.engine.sources.remote_file import with_retries
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.storage.bucket import Bucket
 from tokenmill.engine.storage.destination import StagedFile
 
@@ -37,7 +37,6 @@ class Piece(Struct):
 
 
 class Uploaded(StepResult):
-    name: str
     signature: str | None
 
 
@@ -50,10 +49,11 @@ def cut_into_pieces(folders: Folders, journal: Journal) -> Iterator[Piece]:
             yield Piece(path, start, min(step, size - start), f"{UPLOADS}/{key_of(path, content, start, step)}")
 
 
-def upload_piece(job: Job, piece: Piece) -> Uploaded:
-    bucket = Bucket(job.folders.remote_out)
-    bucket.upload(piece.name, staged_path(job.folders, piece.path), piece.start, piece.size)
-    return Uploaded(name=piece.name, signature=bucket.signature(piece.name), size=piece.size)
+@step("merge", scope="build")
+def upload_piece(piece: Piece, *, folders: Folders) -> Uploaded:
+    bucket = Bucket(folders.remote_out)
+    bucket.upload(piece.name, staged_path(folders, piece.path), piece.start, piece.size)
+    return Uploaded(signature=bucket.signature(piece.name), size=piece.size)
 
 
 class BucketFolder:

@@ -9,8 +9,8 @@ from tokenmill.engine.output import commit, staging
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.storage.destination import Destination, LocalFolder
 from tokenmill.engine.storage.lock import Lock, hold_folder
-from tokenmill.engine.storage.manifest import MANIFEST
-from tokenmill.engine.storage.previous import RECORD, RUN, Previous
+from tokenmill.engine.storage.manifest import MANIFEST, RUN
+from tokenmill.engine.storage.previous import RECORD, Previous
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum, new_checksum, read_range
-from tokenmill.engine.core.ledger import Counts, Ledger
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.formats import format_of
-from tokenmill.engine.formats.base import FileSet
-from tokenmill.engine.output.staging import FileRecord, full_layout, open_in_place, staged_path, write_at
+from tokenmill.engine.output.staging import full_layout, open_in_place, staged_path, write_at
 from tokenmill.engine.output.write import Block, Written, WrittenPart
 from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.manifest import FileRecord, SetRecord
 
 _BYTES_PER_TASK = 1 << 27
 _FILES_PER_TASK = 64
@@ -37,15 +38,6 @@ class Placement(Struct):
     @property
     def size(self) -> int:
         return len(self.content) if isinstance(self.content, bytes) else self.content.size
-
-
-class SetRecord(Struct):
-    """A finished file set. Its trace is its last file."""
-
-    files: FileSet
-    counts: Counts
-    ledger: Counts
-    records: list[FileRecord]
 
 
 class Merged(StepResult):
@@ -128,6 +120,7 @@ def share_out(placements: Iterable[Placement]) -> Iterator[list[Placement]]:
         yield group
 
 
+@step("merge", scope="never")
 def place(job: Job, placements: list[Placement]) -> Merged:
     with ExitStack() as stack:
         descriptors = {}

@@ -8,23 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import Struct
-
 from tokenmill.engine.core.disk import nearest_existing, read_checked
 from tokenmill.engine.core.files import checksum, encode_checked, key_of, write_atomically
+from tokenmill.engine.core.splits import FileSet
 from tokenmill.engine.formats import format_of, trace
-from tokenmill.engine.formats.base import FileSet, Layout
+from tokenmill.engine.formats.base import Layout
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.storage.lock import TAKEN_OVER
-
-
-class FileRecord(Struct):
-    """A file as the manifest lists it."""
-
-    path: str
-    size: int
-    blocks: list[tuple[int, str]]
-    """The size and XXH3-128 of consecutive stretches."""
+from tokenmill.engine.storage.manifest import FileRecord
 
 
 def current(folders: Folders) -> Folders:

@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import atomic_file, checksum, checksum_range, key_of
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.encode.shard import rejects_in
-from tokenmill.engine.output.staging import FileRecord, stage_bytes, staged_path
+from tokenmill.engine.output.staging import stage_bytes, staged_path
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
+from tokenmill.engine.storage.manifest import REJECTS, FileRecord
 from tokenmill.engine.storage.slices import DocSlice
-
-REJECTS = "rejects.jsonl"
 
 
 class Rejecting(Struct):
@@ -35,6 +34,7 @@ def tokenizer_folders(job: Job) -> dict[str, str]:
     return dict(zip(fingerprints, ["tokenizer", "target_tokenizer"], strict=False))
 
 
+@step("merge", scope="never")
 def stage_support(job: Job, rejecting: list[Rejecting]) -> Staged:
     records = [_stage_rejects(job, rejecting)]
     folders = {tokenizer.fingerprint: Path(tokenizer.folder) for tokenizer in job.tokenizers}
@@ -57,7 +57,7 @@ def _stage_rejects(job: Job, rejecting: list[Rejecting]) -> FileRecord:
     with atomic_file(path, durable=True) as file:
         for shard in rejecting:
             for reject in rejects_in(store.Entry(job, shard.run.entry)):
-                place = {"file": shard.names[reject.file], "line": shard.run.base[2] + reject.line}
+                place = {"file": shard.names[reject.file], "line": shard.run.line + reject.line}
                 file.write(msgspec.json.encode(place | {"reason": reject.problem, "record": reject.excerpt}) + b"\n")
     size = path.stat().st_size
     return FileRecord(REJECTS, size, [(size, checksum_range(path))])

@@ -11,11 +11,12 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array, offsets_of
-from tokenmill.engine.core.files import drop_page_cache, new_checksum
+from tokenmill.engine.core.files import drop_page_cache, key_of, new_checksum
 from tokenmill.engine.core.ledger import Counts, Ledger
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.formats import format_of, trace
-from tokenmill.engine.formats.base import BULK, FileSet, Section
+from tokenmill.engine.formats.base import BULK, Section
 from tokenmill.engine.output.assign_files import Cut
 from tokenmill.engine.output.staging import full_layout, open_in_place, staged_path, write_at
 from tokenmill.engine.packing import plan_rows
@@ -47,7 +48,9 @@ class Written(StepResult):
     """A file in the staging folder, whose removal has the task run again."""
 
 
-def write_cuts(job: Job, cuts: tuple[Cut, ...], key: str) -> Written:
+@step("write", scope="build")
+def write_cuts(job: Job, cuts: tuple[Cut, ...]) -> Written:
+    key = key_of(job.identity, cuts)
     folder = job.folders.staging / "parts"
     planner = _Planner(job)
     parts = []

@@ -26,19 +26,11 @@ def check(job: Job) -> None:
             )
 
 
-def added_bos(job: Job) -> list[int | None]:
-    """For each side, the BOS that its stored tokens lack."""
-    return [
-        None if each.prefix or job.recipe.bos is False else each.cls if each.bos is None else each.bos
-        for each in job.tokenizers[: 1 + job.recipe.paired]
-    ]
-
-
 def plan(job: Job, window: OpenWindow, extra_batches: int = 0) -> Rows:
     """`extra_batches` splits batches to make that many more."""
     documents, budget = window.documents, job.recipe.tokens_in_batch
     stored = documents.column_lengths if job.recipe.paired else documents.lengths[:, None]
-    bos = added_bos(job)
+    bos = job.added_bos
     lengths = stored + [token is not None for token in bos]
     fits = lengths.sum(axis=1) <= budget
     dropped = Ledger()

@@ -14,10 +14,11 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.core.files import drop_page_cache
+from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.indirect import open_entry
-from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice
 
 WINDOW_WEIGHT = 1 << 25
 # A document weighs its tokens plus this, so that a window of tiny documents needs no more memory than others.

@@ -2,15 +2,12 @@
 
 from functools import partial
 
+from tokenmill.engine.core.step import Call
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources import Listing, Shard
-from tokenmill.engine.sources.download import Fetched, download_folders, fetch, remote_files
+from tokenmill.engine.sources.download import Fetched, download_folders, fetch
 from tokenmill.engine.sources.listing.source import Listed, is_remote, list_all, list_remote, list_source
-from tokenmill.tasks.runner import Call, Started, Step
-
-LIST = Step("download", list_remote, Listed, lane="io", per_folder=True)
-DOWNLOAD = Step("download", fetch, Fetched, lane="io")
 
 
 def list_sources(context: Context) -> list[Listing]:
@@ -18,7 +15,7 @@ def list_sources(context: Context) -> list[Listing]:
     context.job, listings = list_all(context.job, partial(_list_each, context))
     for source, listing in zip(context.job.recipe.sources, listings, strict=True):
         if source.data is not None:  # It was copied into the cache.
-            context.session.cache.pin(file.sides[0].path for file in listing.files)
+            context.cache.pin(file.sides[0].path for file in listing.files)
     return listings
 
 
@@ -29,15 +26,14 @@ def _list_each(context: Context, job: Job) -> list[Listing]:
     listings = {number: list_source(job, number, building=True) for number in numbers if not is_remote(job, number)}
     remote = [number for number in numbers if number not in listings]
 
-    def describe(number: int) -> Call:
-        return Call(f"list of {job.recipe.sources[number].public().path}", (number,))
+    def describe(number: int) -> Call[Listed]:
+        return list_remote.call(f"list of {job.source_names[number]}", job, number)
 
-    if remote:
-        listings |= {number: listed.listing for number, listed in LIST.map(context, remote, describe)}
+    listings |= {number: listed.listing for number, listed in context.runner.map(remote, describe)}
     return [listings[number] for number in numbers]
 
 
-def start_download(context: Context, uncut: Shard) -> Started[Fetched]:
-    files = [(file.place, file.path, file.signature, file.checksum) for file in remote_files(uncut)]
-    key, folders = (files, context.job.recipe.hub_cache_dir), download_folders(context.job, uncut)
-    return DOWNLOAD.start(context, Call(uncut.label, (uncut,), key, pins=folders))
+def download_call(job: Job, uncut: Shard) -> Call[Fetched]:
+    call = fetch.call(uncut.label, job, uncut)
+    call.pins = download_folders(job, uncut)
+    return call

@@ -6,14 +6,15 @@ spool. Several files are under way at once, and their shards come out in order.
 
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import replace
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
 from tokenmill.engine.core.errors import Blocked, StaleStateError, TokenmillError
+from tokenmill.engine.core.runner import first_of
+from tokenmill.engine.core.step import Result
 from tokenmill.engine.pipeline.context import Context
-from tokenmill.engine.pipeline.download import start_download
+from tokenmill.engine.pipeline.download import download_call
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sharding.quotas import Quotas
 from tokenmill.engine.sharding.split import Cuts, count_all, cut, cuts_key, shard_of
@@ -22,16 +23,11 @@ from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.sources.download import remote_files, with_copies
 from tokenmill.engine.sources.model import Quota
 from tokenmill.engine.storage import notes
-from tokenmill.tasks.runner import Call, Result, Started, Step
-
-COUNT = Step("shard", count_all, Cuts)
-CUT = Step("shard", cut, Cuts)
-FEED = Step("shard", feed, Cuts, lane="io")
 
 # A feeder waits for the files before it, so feeders must never fill the waiting lane.
 _MAX_FEEDERS, _MAX_DOWNLOADS = 4, 6
 
-Event = Shard | Started[Any] | None
+Event = Shard | Future[Any] | None
 """A file's next shard, the task that it waits for, or None while it waits for its turn."""
 
 
@@ -70,7 +66,7 @@ def shard(context: Context, listings: list[Listing]) -> Iterator[Shard]:
         stage.spool.close()
 
 
-def _awaited(started: Started[Result]) -> Generator[Event, None, Result]:
+def _awaited(started: Future[Result]) -> Generator[Event, None, Result]:
     while not started.done():
         yield started
     return started.result()
@@ -79,8 +75,8 @@ def _awaited(started: Started[Result]) -> Generator[Event, None, Result]:
 class _Stage:
     def __init__(self, context: Context, listings: list[Listing]) -> None:
         self.context, self.job, self.listings = context, context.job, listings
-        self.workers = context.session.workers
-        self.spool = Spool(self.job, context.stopping)
+        self.runner = context.runner
+        self.spool = Spool(self.job, context.runner.stopping)
         self.quotas = [Quotas(self.job.recipe, number) for number in range(len(listings))]
         self.unread = Counter[int]()
 
@@ -103,7 +99,7 @@ class _Stage:
     def _in_order(self, uncut: Iterable[Shard], steps: Callable[[_File], Iterator[Event]]) -> Iterator[Shard]:
         coming, files, failures = iter(uncut), deque[_File](), list[Exception]()
         while True:
-            while len(files) < max(_MAX_DOWNLOADS, self.workers.count + 2) and (each := next(coming, None)):
+            while len(files) < max(_MAX_DOWNLOADS, self.runner.workers + 2) and (each := next(coming, None)):
                 files.append(_File(each, steps))
             if not files:
                 break
@@ -120,22 +116,22 @@ class _Stage:
                 if failures and (self.quotas[first.uncut.source].limit or steps == self._count):
                     break  # What later files contribute depends on this one.
             else:
-                running = [file.event.future.wrapped_future for file in files if isinstance(file.event, Started)]
+                running = [file.event for file in files if isinstance(file.event, Future)]
                 wait(running, POLL_SECONDS, FIRST_COMPLETED)
-        if len(failures) > 1 and isinstance(failures[0], TokenmillError):
-            raise TokenmillError(f"{failures[0]}\n({len(failures) - 1:,} more files failed too.)")
         if failures:
-            raise failures[0]
+            raise first_of(failures, "files")
 
     def _fetched(self, file: _File) -> Generator[Event, None, Shard]:
         if self.job.recipe.streaming or not remote_files(file.uncut):
             return file.uncut
         yield from file.turn(_MAX_DOWNLOADS)
-        return with_copies(self.job, file.uncut, (yield from _awaited(start_download(self.context, file.uncut))))
+        return with_copies(
+            self.job, file.uncut, (yield from _awaited(self.runner.start(download_call(self.job, file.uncut))))
+        )
 
     def _count(self, file: _File) -> Iterator[Event]:
         uncut = yield from self._fetched(file)
-        counted = yield from _awaited(COUNT.start(self.context, Call(f"count {uncut.label}", (uncut,), uncut.identity)))
+        counted = yield from _awaited(self.runner.start(count_all.call(f"count {uncut.label}", self.job, uncut)))
         yield from file.turn(1)
         self.quotas[uncut.source].add(uncut, counted.eligible)
 
@@ -150,21 +146,20 @@ class _Stage:
             return
         cuts = Cuts(needs_spool=True)
         if not remote_files(uncut):
-            call = Call(uncut.label, (uncut, quota), cuts_key(self.job, uncut.identity, quota))
-            cuts = yield from _awaited(CUT.start(self.context, call))
+            cuts = yield from _awaited(self.runner.start(cut.call(uncut.label, self.job, uncut, quota)))
             yield from (shard_of(uncut, piece) for piece in cuts.pieces)
         if cuts.needs_spool:
-            yield from file.turn(min(_MAX_FEEDERS, 1 + self.workers.count // 2))
+            yield from file.turn(min(_MAX_FEEDERS, 1 + self.runner.workers // 2))
             cuts = yield from self._feed(uncut, quota)
         if quotas.limit:
             quotas.add(uncut, cuts.eligible)
 
     def _feed(self, uncut: Shard, quota: Quota | None) -> Generator[Event, None, Cuts]:
         stage, label = ("download", uncut.label) if remote_files(uncut) else ("shard", f"{uncut.label} into the spool")
-        step = replace(FEED, stage=stage, still_holds=partial(all_stored, uncut))
-        arguments = uncut, quota, self.spool.stem(uncut), self.workers.count + 3
-        key = cuts_key(self.job, uncut.identity, quota)
-        feeder = step.start(self.context, Call(label, arguments, key, pins=[notes.path_of(self.job, key)]))
+        call = feed.call(label, self.job, uncut, quota, stem=self.spool.stem(uncut), room=self.runner.workers + 3)
+        call.stage, call.still_holds = stage, partial(all_stored, uncut, self.job)
+        call.pins = [notes.path_of(self.job, cuts_key(self.job, uncut.identity, quota))]
+        feeder = self.runner.start(call)
         taken = 0
         while not feeder.done():
             if piece := self.spool.announced(uncut, taken):

@@ -3,37 +3,31 @@
 from collections.abc import Iterable, Iterator
 
 from tokenmill.engine import sources
-from tokenmill.engine.encode.shard import StoredShard, settings_key, tokenize_shard
+from tokenmill.engine.core.step import Call
+from tokenmill.engine.encode.shard import StoredShard, tokenize_shard
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.sources import Shard
 from tokenmill.engine.storage import notes
 from tokenmill.engine.storage.slices import DocSlice
-from tokenmill.tasks.artifacts import ProgressArtifact
-from tokenmill.tasks.runner import Call, Step
-
-TOKENIZE = Step("tokenize", tokenize_shard, StoredShard)
 
 
 def tokenize(context: Context, totals: TokenizeTotals, shards: Iterable[Shard]) -> Iterator[DocSlice]:
-    job, reporter = context.job, context.session.reporter
-    settings = settings_key(job)
+    job, reporter = context.job, context.reporter
     total = sum(file.size for listing in totals.listings for file in listing.files)
 
-    def describe(shard: Shard) -> Call:
+    def describe(shard: Shard) -> Call[StoredShard]:
         def after() -> None:
             sources.release(job, shard)
             reporter.advance(shard.progress)
 
         share = min(1.0, max(shard.size, shard.progress) / max(total, 1))
-        key = shard.identity, settings, job.recipe.on_bad_record
-        return Call(shard.label, (shard, share), key, after, [notes.path_of(job, shard.identity)])
+        call = tokenize_shard.call(shard.label, job, shard, share=share)
+        call.after, call.pins = after, [notes.path_of(job, shard.identity)]
+        return call
 
     reporter.begin("Tokenizing", total)
-    progress = ProgressArtifact(total)
-    for shard, stored in TOKENIZE.map(context, shards, describe):
-        progress.advance(shard.progress)
+    for shard, stored in context.runner.map(shards, describe):
         yield from totals.add(shard, stored)
-    progress.finish()
     totals.finish()
     reporter.begin("Writing")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.encode.shard import StoredShard, settings_key
 from tokenmill.engine.output.assign_files import output_key
 from tokenmill.engine.output.support import Rejecting
@@ -16,7 +17,7 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.emptiness import empty_source
 from tokenmill.engine.sources import Listing, Shard
-from tokenmill.engine.storage.slices import DocSlice, Stream
+from tokenmill.engine.storage.slices import DocSlice
 
 
 @dataclass
@@ -51,7 +52,9 @@ class TokenizeTotals:
         language = recipe.sources[shard.source].language if recipe.format == "nemo-tar" else None
         run = DocSlice(
             entry=stored.key,
-            base=(*self._file, self._lines_before),
+            source=shard.source,
+            file=shard.first_file,
+            line=self._lines_before,
             stream=Stream(shard.split or "train", language or ""),
             documents=stored.documents,
             tokens=stored.tokens,

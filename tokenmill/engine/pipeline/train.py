@@ -3,17 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from tokenmill.engine import sources
-from tokenmill.engine.encode.training import model, passages, sampling
+from tokenmill.engine.core.step import Call, Result
+from tokenmill.engine.encode.training import model, sampling
 from tokenmill.engine.pipeline.context import Context
+from tokenmill.engine.pipeline.download import list_sources
 from tokenmill.engine.pipeline.shard import shard
 from tokenmill.engine.sources import Listing, Shard
-from tokenmill.tasks.runner import Call, Step
 
-COUNT = Step("train", sampling.count_passages, sampling.Counted)
-SAMPLE = Step("train", sampling.sample_shard, sampling.Sampled)
-TRAIN = Step("train", model.train_model, model.Trained)
+
+def run_training(context: Context, paths: list[Path]) -> None:
+    """Train the recipe's models on their own, and write them to `paths`."""
+
+    def stages(context: Context) -> None:
+        model.check_not_overwriting(context.job.folders, paths)
+        train(context, list_sources(context))
+        cached = [Path(context.job.trained[columns[0]]) for columns in context.job.recipe.trained_columns]
+        model.publish(context.job.folders, dict(zip(paths, cached, strict=True)))
+        context.cache.finish()
+        context.reporter.finish([*(f"Wrote {path}" for path in paths), *context.notes])
+
+    context.run_with_restarts(stages)
 
 
 def train(context: Context, listings: list[Listing]) -> None:
@@ -21,16 +33,16 @@ def train(context: Context, listings: list[Listing]) -> None:
     job, recipe = context.job, context.job.recipe
     if not recipe.trained_columns:
         return
-    context.session.reporter.begin("Training the tokenizer")
+    context.reporter.begin("Training the tokenizer")
     counts = _count(context, listings)
     samples = list(_sample(context, listings, counts))
 
-    def describe(columns: tuple[int, ...]) -> Call:
+    def describe(columns: tuple[int, ...]) -> Call[model.Trained]:
         label = " and ".join(recipe.columns[column] for column in columns)
-        return Call(f"tokenizer for {label}", (samples, columns), (samples, model.settings(recipe, columns)))
+        return model.train_model.call(f"tokenizer for {label}", job, samples, columns)
 
     paths = [""] * len(recipe.columns)
-    for columns, trained in TRAIN.map(context, recipe.trained_columns, describe):
+    for columns, trained in context.runner.map(recipe.trained_columns, describe):
         total = sum(counted.passages[column] for counted in counts for column in columns)
         share = "all" if trained.passages == total else f"a seeded sample of {trained.passages:,} of"
         context.notes.append(
@@ -41,14 +53,18 @@ def train(context: Context, listings: list[Listing]) -> None:
     context.job = replace(job, trained=tuple(paths))
 
 
-def _call(context: Context, verb: str, each: Shard, *arguments: object) -> Call:
-    job = context.job
-    key = sampling.VERSION, each.identity, each.split, passages.settings(job.recipe), job.recipe.training_seed
-    return Call(f"{verb} {each.label}", (each, *arguments), (key, arguments), partial(sources.release, job, each))
+def _releasing(context: Context, piece: Shard, call: Call[Result]) -> Call[Result]:
+    call.after = partial(sources.release, context.job, piece)
+    return call
 
 
 def _count(context: Context, listings: list[Listing]) -> list[sampling.Counted]:
-    results = COUNT.map(context, shard(context, listings), partial(_call, context, "count"))
+    results = context.runner.map(
+        shard(context, listings),
+        lambda piece: _releasing(
+            context, piece, sampling.count_passages.call(f"count {piece.label}", context.job, piece)
+        ),
+    )
     return [counted for _, counted in results]
 
 
@@ -61,5 +77,10 @@ def _sample(context: Context, listings: list[Listing], counts: list[sampling.Cou
     sizes = [sum(counted.sizes[column] for counted in counts) for column in columns]
     below = sampling.chances(recipe, before[-1], sizes)
     shards = zip(shard(context, listings), before, strict=False)
-    for _, sampled in SAMPLE.map(context, shards, lambda each: _call(context, "sample", *each, below)):
+    for _, sampled in context.runner.map(
+        shards,
+        lambda item: _releasing(
+            context, item[0], sampling.sample_shard.call(f"sample {item[0].label}", context.job, *item, below)
+        ),
+    ):
         yield sampled.name

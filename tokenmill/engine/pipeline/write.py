@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.formats.base import FileSet
+from tokenmill.engine.core.splits import FileSet
+from tokenmill.engine.core.step import Call
 from tokenmill.engine.output.assign_files import Cut, Packed, cut_into_files, output_key, share_out
-from tokenmill.engine.output.merge import SetRecord
 from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.output.write import Written, write_cuts
 from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.pipeline.context import Context
-from tokenmill.tasks.runner import Call, Step
-
-WRITE = Step("write", write_cuts, Written, per_folder=True)
+from tokenmill.engine.storage.manifest import SetRecord
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Parts:
 
 
 def write(context: Context, windows: Iterable[tuple[Window, Packed]]) -> Parts:
-    job, previous = context.job, context.session.previous
+    job, previous = context.job, context.output.previous
     settings = output_key(job)
     keys: dict[FileSet, str] = defaultdict(lambda: settings)
 
@@ -42,12 +40,11 @@ def write(context: Context, windows: Iterable[tuple[Window, Packed]]) -> Parts:
         # Whether a file can stay is known only at its last cut, so a rebuild writes after tokenizing.
         cuts = list(cuts)
         kept = {files: found for files, key in keys.items() if (found := previous.intact_set(key))}
-        context.stages["write"].cached += sum(1 for _ in share_out(job, (c for c in cuts if c.files in kept)))
+        context.runner.stats["write"].cached += sum(1 for _ in share_out(job, (c for c in cuts if c.files in kept)))
         cuts = [cut for cut in cuts if cut.files not in kept]
 
-    def describe(group: tuple[Cut, ...]) -> Call:
-        key = key_of(settings, group)
-        return Call(f"{group[0].window.label}, file {group[0].files.number}", (group, key), key)
+    def describe(group: tuple[Cut, ...]) -> Call[Written]:
+        return write_cuts.call(f"{group[0].window.label}, file {group[0].files.number}", job, group)
 
-    written = [result for _, result in WRITE.map(context, share_out(job, cuts), describe)]
+    written = [result for _, result in context.runner.map(share_out(job, cuts), describe)]
     return Parts(written, list(kept.values()), keys)

@@ -1,17 +1,14 @@
-"""What every piece of work is told about its build."""
+"""A build: its recipe, its folders, and what the stages have found out so far."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tokenmill.engine.core.files import signature, still_has_signature
+from tokenmill.engine.core.files import key_of, signature, still_has_signature
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.recipe.work_dirs import local_folder
-
-if TYPE_CHECKING:
-    from tokenmill.engine.tokenizers import Tokenizer
 
 PRIVATE_FOLDER = ".tokenmill"
 CACHE_FOLDER = "tokenmill-v2"
@@ -74,7 +71,7 @@ class Folders:
 class Job:
     recipe: Recipe
     folders: Folders
-    tokenizers: tuple["Tokenizer", ...] = ()
+    tokenizers: tuple[Tokenizer, ...] = ()
     """One for each of the recipe's columns, once they are resolved."""
     trained: tuple[str, ...] = ()
     """For each column, the path of the model that the build trained for it, or "" if the recipe names one."""
@@ -84,8 +81,40 @@ class Job:
     """The store's key for Punkt's parameters, if the build splits sentences with it."""
 
     @property
-    def tokenizer(self) -> "Tokenizer":
+    def tokenizer(self) -> Tokenizer:
         return self.tokenizers[0]
+
+    @property
+    def identity(self) -> str:
+        return key_of(
+            self.recipe.data_settings(),
+            self.recipe.shard_size and int(self.recipe.shard_size),
+            [(t.identity, t.prefix, t.eos) for t in self.tokenizers],
+            self.chat_template,
+            self.punkt,
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return self.recipe.columns
+
+    @property
+    def source_names(self) -> list[str]:
+        return [source.path for source in self.recipe.public().sources]
+
+    @property
+    def added_bos(self) -> list[int | None]:
+        """For each side, the BOS that the packing puts before its stored tokens."""
+        wanted = self.recipe.packing == "batches" and self.recipe.bos is not False
+        return [
+            (tokenizer.cls if tokenizer.bos is None else tokenizer.bos) if wanted and not tokenizer.prefix else None
+            for tokenizer in self.tokenizers[: 1 + self.recipe.paired]
+        ]
+
+    @property
+    def max_length(self) -> int | None:
+        """How many tokens of a document are written, if the packing cuts it short."""
+        return self.recipe.seq_len if self.recipe.chat else None
 
     @property
     def highest_id(self) -> int:

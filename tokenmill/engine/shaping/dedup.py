@@ -1,93 +1,103 @@
-"""Drop exact copies. Sorting by hash finds each text's first copy, and sorting by place takes that news home.
+"""Drop exact copies, in two sorts. One by hash finds each text's first copy. One by position tells each batch which
+of its documents those are.
 
 Every merge drops the copies that it sees, so a text that occurs a billion times overloads no task.
 """
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.ledger import Ledger
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.external_sort import Batch, KeyRange, Piled, read_records, scratch_key, write_records
-from tokenmill.engine.storage.slices import OpenSlice, Selection
+from tokenmill.engine.core.runner import Runner
+from tokenmill.engine.core.step import Call, step
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.shaping.base import Batch, CorpusStep, batches, drop_marked, selected
+from tokenmill.engine.shaping.external_sort import KeyRange, SortedChunk, external_sort, read_records, write_records
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
+from tokenmill.engine.storage.store import StoreSettings
 
 CAPACITY = 1 << 20
 """Documents per task."""
 
-# A copy's rank is its place in the corpus, under two bits that put a source's own held-out splits first.
+# A copy's rank is its position in the corpus, under two bits that put a source's own held-out splits first.
 # So it is the training copy that goes, and a published test set stays whole.
-_PLACE_BITS = 62
+_POSITION_BITS = 62
 _PRECEDENCE = {"test": 0, "validation": 1, "train": 2}
 
 
-def hashes_of(job: Job, batch: Batch) -> Array:
-    opened = (OpenSlice(job, run) for run in batch.runs)
-    return np.concatenate([run.stored.hashes.take(run.picks, axis=0) for run in opened])
+class Dedup(CorpusStep, frozen=True):
+    reasons = ("duplicate",)
 
+    @staticmethod
+    def applies(recipe: Recipe) -> bool:
+        return recipe.dedup
 
-def pile_hashes(job: Job, batch: Batch) -> Piled:
-    ranks = []
-    place = batch.first
-    for run in batch.runs:
-        first = place + (_PRECEDENCE[run.stream.split] << _PLACE_BITS)
-        ranks.append(np.arange(first, first + run.documents, dtype=np.uint64))
-        place += run.documents
-    hashes = hashes_of(job, batch)
-    return _write_firsts(job, scratch_key("hashes", batch), hashes[:, 0], hashes[:, 1], np.concatenate(ranks))
-
-
-def merge_hashes(job: Job, stretch: KeyRange) -> Piled:
-    return _write_firsts(job, scratch_key("hashes", stretch), *read_records(job, stretch, "rests", "ranks"))
-
-
-def pile_places(job: Job, stretch: KeyRange) -> Piled:
-    """The places of the copies that stay, given a stretch that has met all of the corpus."""
-    ranks = _firsts(*read_records(job, stretch, "rests", "ranks"))[2]
-    places = ranks & np.uint64((1 << _PLACE_BITS) - 1)
-    return write_records(job, scratch_key("places", stretch), np.sort(places))
-
-
-def merge_places(job: Job, stretch: KeyRange) -> Piled:
-    return write_records(job, scratch_key("places", stretch), np.sort(read_records(job, stretch)[0]))
-
-
-def drop_copies(job: Job, batch: Batch, places: KeyRange) -> Selection:
-    stays = np.zeros(batch.documents, bool)
-    stays[read_records(job, places)[0] - np.uint64(batch.first)] = True
-    return keep_only(job, batch, stays, "duplicate")
-
-
-def keep_only(job: Job, batch: Batch, stays: Array, reason: str) -> Selection:
-    runs, ledger = [], Ledger()
-    for run in batch.runs:
-        kept, stays = stays[: run.documents], stays[run.documents :]
-        left = run if kept.all() else OpenSlice(job, run).narrowed(kept)
-        ledger.add(
-            run.base[0],
-            {
-                f"documents.dropped.{reason}": run.documents - left.documents,
-                f"tokens.dropped.{reason}": run.tokens - left.tokens,
-            },
+    def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
+        hashed = list(
+            runner.map(
+                batches(slices, CAPACITY),
+                lambda batch: sort_hashes.call(f"hash from document {batch.first}", self, batch),
+            )
         )
-        runs.append(left)
-    return Selection.of(job, runs, ledger)
+        if not hashed:
+            return
+        hashes = external_sort(runner, "dedup", self, (chunk for _, chunk in hashed), CAPACITY, merge=merge_hashes)
+        found = runner.map(hashes.ranges(), lambda keys: find_firsts.call(f"compare from {keys.low:x}", self, keys))
+        total = sum(batch.documents for batch, _ in hashed)
+        firsts = external_sort(runner, "dedup", self, (chunk for _, chunk in found), CAPACITY, keys=total)
+
+        def describe(batch: Batch) -> Call[Selection]:
+            positions = firsts.between(batch.first, batch.first + batch.documents - 1)
+            return keep_positions.call(f"drop from document {batch.first}", self, batch, positions, *self.reasons)
+
+        yield from selected(runner, (batch for batch, _ in hashed), describe, ledger)
 
 
-def _write_firsts(job: Job, key: str, *records: Array) -> Piled:
-    keys, rests, ranks = _firsts(*records)
-    return write_records(job, key, keys, rests=rests, ranks=ranks)
+def hashes_of(store: StoreSettings, batch: Batch) -> Array:
+    opened = (OpenSlice(store, piece) for piece in batch.slices)
+    return np.concatenate([piece.stored.hashes.take(piece.picks, axis=0) for piece in opened])
 
 
-def _firsts(keys: Array, rests: Array, ranks: Array) -> tuple[Array, Array, Array]:
-    """Each 128-bit hash once, in key order, with its lowest rank."""
+@step("dedup", scope="build")
+def sort_hashes(store: StoreSettings, batch: Batch) -> SortedChunk:
+    precedence = np.array([_PRECEDENCE[piece.stream.split] << _POSITION_BITS for piece in batch.slices], np.uint64)
+    ranks = np.arange(batch.first, batch.first + batch.documents, dtype=np.uint64)
+    ranks += np.repeat(precedence, [piece.documents for piece in batch.slices])
+    hashes = hashes_of(store, batch)
+    return write_records(store, ("hashes", batch), **_firsts(hashes[:, 0], hashes[:, 1], ranks))
+
+
+@step("dedup", scope="build")
+def merge_hashes(store: StoreSettings, wanted: KeyRange) -> SortedChunk:
+    return write_records(store, ("hashes", wanted), **_firsts(**read_records(store, wanted)))
+
+
+@step("dedup", scope="build")
+def find_firsts(store: StoreSettings, wanted: KeyRange) -> SortedChunk:
+    """The positions of the copies that stay, given a range of the whole corpus's hashes."""
+    ranks = _firsts(**read_records(store, wanted))["ranks"]
+    return write_records(store, ("positions", wanted), np.sort(ranks & np.uint64((1 << _POSITION_BITS) - 1)))
+
+
+@step("dedup", scope="build")
+def keep_positions(store: StoreSettings, batch: Batch, positions: KeyRange, reason: str) -> Selection:
+    dropped = np.ones(batch.documents, bool)
+    dropped[read_records(store, positions)["keys"] - np.uint64(batch.first)] = False
+    return drop_marked(store, batch.slices, {reason: dropped})
+
+
+def _firsts(keys: Array, hash_low: Array, ranks: Array) -> dict[str, Array]:
+    """Each 128-bit hash once, in key order, with its lowest rank. The key is the hash's other half."""
     order = np.argsort(keys)
-    keys, rests, ranks = keys[order], rests[order], ranks[order]
+    keys, hash_low, ranks = keys[order], hash_low[order], ranks[order]
     same_key = keys[1:] == keys[:-1]
-    if (same_key & (rests[1:] != rests[:-1])).any():
+    if (same_key & (hash_low[1:] != hash_low[:-1])).any():
         # Different texts share half a hash. That is rare enough to leave the slower sort until now.
-        order = np.lexsort((rests, keys))
-        rests, ranks = rests[order], ranks[order]
+        order = np.lexsort((hash_low, keys))
+        hash_low, ranks = hash_low[order], ranks[order]
     new = np.ones(len(keys), bool)
-    new[1:] = ~same_key | (rests[1:] != rests[:-1])
+    new[1:] = ~same_key | (hash_low[1:] != hash_low[:-1])
     starts = np.flatnonzero(new)
-    return keys[starts], rests[starts], np.minimum.reduceat(ranks, starts)
+    return {"keys": keys[starts], "hash_low": hash_low[starts], "ranks": np.minimum.reduceat(ranks, starts)}

@@ -1,19 +1,24 @@
 """A source or a requested split that comes out empty fails the build, as soon as that is known."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.ledger import Ledger, describe_drops
+from tokenmill.engine.core.splits import SPLITS
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.storage.slices import SPLITS, DocSlice
+from tokenmill.engine.storage.slices import DocSlice
+
+
+def nothing_left(names: Sequence[str], source: int, ledger: Ledger) -> str:
+    drops = describe_drops(ledger.by_source(len(names))[source])
+    cause = f"all were dropped ({drops})" if drops else "it is empty"
+    return f"No documents are left of {names[source]}: {cause}. Fix it, or leave it out."
 
 
 def empty_source(recipe: Recipe, source: int, ledger: Ledger) -> TokenmillError:
-    drops = describe_drops(ledger.by_source(len(recipe.sources))[source])
-    cause = f"all were dropped ({drops})" if drops else "it is empty"
-    path = recipe.sources[source].public().path
-    return TokenmillError(f"No documents are left of {path}: {cause}. Fix it, or leave it out.{glob_hint(recipe)}")
+    names = [source.path for source in recipe.public().sources]
+    return TokenmillError(nothing_left(names, source, ledger) + glob_hint(recipe))
 
 
 def glob_hint(recipe: Recipe) -> str:
@@ -38,17 +43,17 @@ def check_splits(recipe: Recipe, filled: Container[str], documents: int) -> None
             )
 
 
-def check_nonempty(recipe: Recipe, runs: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
-    """Pass on runs that come source by source, and fail if they lack a source or a split."""
+def check_nonempty(recipe: Recipe, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
+    """Pass on slices that come source by source, and fail if they lack a source or a split."""
     awaited, splits, documents = 0, set(), 0
-    for run in runs:
-        if run.base[0] == awaited:
+    for piece in slices:
+        if piece.source == awaited:
             awaited += 1
-        elif run.base[0] > awaited and recipe.dedup:
+        elif piece.source > awaited and recipe.dedup:
             break  # All has been read by now. Otherwise the gap may be a bad file, whose own error is yet to come.
-        splits.add(run.stream.split)
-        documents += run.documents
-        yield run
+        splits.add(piece.stream.split)
+        documents += piece.documents
+        yield piece
     if awaited < len(recipe.sources):
         raise empty_source(recipe, awaited, ledger)
     check_splits(recipe, splits, documents)

@@ -3,63 +3,78 @@
 Documents are sorted by how far through their source's tokens their middle lies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import offsets_of
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.external_sort import FAN_IN, scratch_key
-from tokenmill.engine.storage.indirect import DocLocations, weave, weigh
-from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection, Stream
+from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.core.runner import Runner
+from tokenmill.engine.core.splits import Stream
+from tokenmill.engine.core.step import step
+from tokenmill.engine.shaping import external_sort
+from tokenmill.engine.shaping.base import selected
+from tokenmill.engine.storage.indirect import DocLocations, weigh, write_indirect
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
+from tokenmill.engine.storage.store import StoreSettings, scratch_key
 
 CAPACITY = 1 << 26
 """Bytes per task."""
 
 
-class Placed(Struct, frozen=True):
-    run: DocSlice
+class PlacedSlice(Struct, frozen=True):
+    piece: DocSlice
     before: int
     total: int
     """Its source's tokens before it, and in all."""
 
 
-class Section(Struct):
-    """One of `count` equal parts of the mix, with the runs that may reach into it."""
+class MixSection(Struct):
+    """One of `count` equal parts of the mix, with the slices that may reach into it."""
 
     stream: Stream
     number: int
     count: int
-    members: list[Placed]
+    members: list[PlacedSlice]
 
 
-def sections(job: Job, sources: Sequence[Sequence[DocSlice]]) -> list[Section]:
-    weight = sum(weigh(job, run) for runs in sources for run in runs)
-    count = max(-(-weight // CAPACITY), -(-sum(map(len, sources)) // FAN_IN))
-    parts = [Section(sources[0][0].stream, number, count, []) for number in range(count)]
-    for runs in sources:
-        before, total = 0, max(1, sum(run.tokens for run in runs))
-        for run in runs:
-            first, last = (min(int(at / total * count), count - 1) for at in (before, before + run.tokens))
+def interleaved(runner: Runner, settings: StoreSettings, sources: Sequence[Sequence[DocSlice]]) -> Iterator[DocSlice]:
+    return selected(
+        runner,
+        _sections(settings, sources),
+        lambda section: interleave.call(f"interleave {section.stream} section {section.number}", settings, section),
+        Ledger(),
+    )
+
+
+def _sections(settings: StoreSettings, sources: Sequence[Sequence[DocSlice]]) -> list[MixSection]:
+    weight = sum(weigh(settings, piece.documents, piece.tokens) for slices in sources for piece in slices)
+    count = max(-(-weight // CAPACITY), -(-sum(map(len, sources)) // external_sort.FAN_IN))
+    parts = [MixSection(sources[0][0].stream, number, count, []) for number in range(count)]
+    for slices in sources:
+        before, total = 0, max(1, sum(piece.tokens for piece in slices))
+        for piece in slices:
+            first, last = (min(int(at / total * count), count - 1) for at in (before, before + piece.tokens))
             for part in parts[first : last + 1]:
-                part.members.append(Placed(run, before, total))
-            before += run.tokens
+                part.members.append(PlacedSlice(piece, before, total))
+            before += piece.tokens
     return parts
 
 
-def interleave(job: Job, section: Section) -> Selection:
-    # The epochs of a small source are one run, over and over.
-    open_run = lru_cache(maxsize=1)(partial(OpenSlice, job))
+@step("mix", scope="build")
+def interleave(settings: StoreSettings, section: MixSection) -> Selection:
+    # The epochs of a small source are one piece, over and over.
+    open_slice = lru_cache(maxsize=1)(partial(OpenSlice, settings))
     parts, keys = [], []
     for member in section.members:
-        opened = open_run(member.run)
+        opened = open_slice(member.piece)
         lengths = opened.lengths
         middles = (member.before + offsets_of(lengths)[:-1] + lengths / 2) / member.total
         numbers = np.minimum((middles * section.count).astype(np.int64), section.count - 1)
         mine = slice(*numbers.searchsorted([section.number, section.number + 1]))
         parts.append(DocLocations.of(opened, mine))
         keys.append(middles[mine].copy())
-    located = DocLocations.in_order(parts, np.argsort(np.concatenate(keys), kind="stable"))
-    return weave(job, scratch_key("mixed", section), section.stream, located)
+    locations = DocLocations.in_order(parts, np.argsort(np.concatenate(keys), kind="stable"))
+    return write_indirect(settings, scratch_key("mixed", section), section.stream, locations)

@@ -3,27 +3,65 @@
 Held-out splits are small, so each batch of training documents looks through all of their hashes, and nothing is merged.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.dedup import hashes_of, keep_only
-from tokenmill.engine.shaping.external_sort import ALL_KEYS, Batch, KeyRange, read_records
-from tokenmill.engine.storage.slices import Selection
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.core.runner import Runner
+from tokenmill.engine.core.step import step
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.shaping import dedup
+from tokenmill.engine.shaping.base import Batch, CorpusStep, batches, drop_marked, selected
+from tokenmill.engine.shaping.external_sort import KeyRange, read_records
+from tokenmill.engine.storage.slices import DocSlice, Selection
 
-REASON = "in_held_out_split"
+
+class DropLeaks(CorpusStep, frozen=True):
+    reasons = ("in_held_out_split",)
+
+    @staticmethod
+    def applies(recipe: Recipe) -> bool:
+        return recipe.keep_splits and not recipe.dedup  # Which drops them as duplicates.
+
+    def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
+        slices = list(slices)
+        hashed = runner.map(
+            batches((piece for piece in slices if piece.stream.split != "train"), dedup.CAPACITY),
+            lambda batch: dedup.sort_hashes.call(f"hash from held-out document {batch.first}", self, batch),
+        )
+        held_out = [chunk.key for _, chunk in hashed]
+        emptied = {piece.stream.split for piece in slices}
+        for piece in selected(
+            runner,
+            batches(slices, dedup.CAPACITY),
+            lambda batch: drop_leaks.call(f"drop leaks from document {batch.first}", self, batch, held_out),
+            ledger,
+        ):
+            emptied.discard(piece.stream.split)
+            yield piece
+        if emptied:
+            raise TokenmillError(
+                "The train split would be empty: all of its documents are in a validation or test split too. "
+                "Check the sources, or leave out --keep-splits."
+            )
 
 
-def drop_leaks(job: Job, batch: Batch, held_out: tuple[str, ...]) -> Selection:
-    """`held_out` are the keys of the piles that `pile_hashes` made of the held-out documents."""
-    hashes = hashes_of(job, batch)
+@step("dedup", scope="build")
+def drop_leaks(settings: DropLeaks, batch: Batch, held_out: list[str]) -> Selection:
+    """`held_out` are the sorted chunks of the held-out documents' hashes."""
+    hashes = dedup.hashes_of(settings, batch)
     leaked = np.zeros(batch.documents, bool)
-    for pile in held_out:
-        keys, rests = read_records(job, KeyRange((pile,), 0, ALL_KEYS - 1), "rests")
+    for chunk in held_out:
+        records = read_records(settings, KeyRange((chunk,)))
+        keys = records["keys"]
         # Half of a hash is much quicker to look up, and leaves few to compare in full.
         nearest = np.minimum(keys.searchsorted(hashes[:, 0]), len(keys) - 1)
         suspects = np.flatnonzero(keys[nearest] == hashes[:, 0])
         if len(suspects):
-            known = np.stack([keys, rests], axis=1)
+            known = np.stack([keys, records["hash_low"]], axis=1)
             leaked[suspects] |= np.isin(hashes[suspects].view("V16").ravel(), known.view("V16").ravel())
-    training = np.repeat([run.stream.split == "train" for run in batch.runs], [run.documents for run in batch.runs])
-    return keep_only(job, batch, ~(leaked & training), REASON)
+    sizes = [piece.documents for piece in batch.slices]
+    training = np.repeat([piece.stream.split == "train" for piece in batch.slices], sizes)
+    return drop_marked(settings, batch.slices, {settings.reasons[0]: leaked & training})

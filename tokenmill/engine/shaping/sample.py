@@ -4,17 +4,18 @@ Every document draws a key. Tasks add up the tokens in each bucket of keys, and 
 If those are too coarse, the next round looks into one more bucket.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.core.step import StepResult
-from tokenmill.engine.packing.fitting import written_lengths
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.external_sort import Batch, position_draws
-from tokenmill.engine.storage.slices import OpenSlice, Selection
+from tokenmill.engine.core.documents import position_draws
+from tokenmill.engine.core.runner import Runner
+from tokenmill.engine.core.step import Call, StepResult, step
+from tokenmill.engine.shaping.base import Batch, batches
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
+from tokenmill.engine.storage.store import StoreSettings
 
 CAPACITY = 1 << 20
 """Documents per task."""
@@ -25,6 +26,11 @@ _BUCKETS = 1 << _BITS
 _MAX_ROUNDS = 64 // _BITS
 _CLOSE_ENOUGH = 1e-4
 _WORTH_OVERSHOOTING = 1e-3
+
+
+class SampleSettings(StoreSettings, frozen=True):
+    seed: int
+    max_length: int | None
 
 
 class Round(Struct, frozen=True):
@@ -71,32 +77,67 @@ class Sampler:
         self._totals[:] = 0
 
 
-def survey(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Survey:
+def sample_sources(
+    runner: Runner, settings: SampleSettings, sources: list[list[DocSlice]], quotas: dict[int, int]
+) -> Iterator[tuple[int, Selection]]:
+    """Draw about so many tokens from each source, and yield them part by part."""
+    samplers = {source: Sampler(quota) for source, quota in quotas.items() if quota}
+
+    def parts(numbers: Iterable[int]) -> Iterator[tuple[int, Batch]]:
+        return ((source, batch) for source in numbers for batch in batches(sources[source], CAPACITY))
+
+    def look(part: tuple[int, Batch]) -> Call[Survey]:
+        rounds = samplers[part[0]].rounds
+        label = f"survey {len(rounds) + 1} of source {part[0]} from document {part[1].first}"
+        return survey.call(label, settings, part[1], rounds)
+
+    def take(part: tuple[int, Batch]) -> Call[Selection]:
+        label = f"sample source {part[0]} from document {part[1].first}"
+        return take_sample.call(label, settings, part[1], samplers[part[0]].rounds)
+
+    while undecided := [source for source, sampler in samplers.items() if not sampler.done]:
+        for (source, _), found in runner.map(parts(undecided), look):
+            samplers[source].add(found)
+        for source in undecided:
+            samplers[source].end_round()
+    return ((source, selection) for (source, _), selection in runner.map(parts(samplers), take))
+
+
+@step("mix")
+def survey(settings: SampleSettings, batch: Batch, rounds: tuple[Round, ...]) -> Survey:
     documents, tokens = np.zeros((2, _BUCKETS), np.int64)
-    for opened, keys in _with_keys(job, batch):
+    for opened, keys in _with_keys(settings, batch):
         undecided = _decide(keys, rounds)[1]
         buckets = _buckets(keys[undecided], len(rounds))
         documents += np.bincount(buckets, minlength=_BUCKETS)
-        tokens += np.bincount(buckets, written_lengths(job, opened)[undecided], _BUCKETS).astype(np.int64)
+        tokens += np.bincount(buckets, _written_lengths(settings, opened)[undecided], _BUCKETS).astype(np.int64)
     return Survey(bucket_documents=documents.tolist(), bucket_tokens=tokens.tolist())
 
 
-def take_sample(job: Job, batch: Batch, rounds: tuple[Round, ...]) -> Selection:
-    runs, tokens = [], 0
-    for opened, keys in _with_keys(job, batch):
+@step("mix")
+def take_sample(settings: SampleSettings, batch: Batch, rounds: tuple[Round, ...]) -> Selection:
+    slices, tokens = [], 0
+    for opened, keys in _with_keys(settings, batch):
         taken = _decide(keys, rounds)[0]
-        runs.append(opened.narrowed(taken))
-        tokens += int(written_lengths(job, opened)[taken].sum())
-    chosen = Selection.of(job, runs, {})
-    chosen.tokens = tokens
-    return chosen
+        slices.append(opened.narrowed(taken))
+        tokens += int(_written_lengths(settings, opened)[taken].sum())
+    selection = Selection.of(settings, slices)
+    selection.tokens = tokens
+    return selection
 
 
-def _with_keys(job: Job, batch: Batch) -> Iterator[tuple[OpenSlice, Array]]:
+def _written_lengths(settings: SampleSettings, opened: OpenSlice) -> Array:
+    return np.minimum(opened.lengths, settings.max_length) if settings.max_length else opened.lengths
+
+
+def _with_keys(settings: SampleSettings, batch: Batch) -> Iterator[tuple[OpenSlice, Array]]:
     first = batch.first
-    for run in batch.runs:
-        yield OpenSlice(job, run), position_draws(first, run.documents, job.recipe.seed, _SAMPLE_DRAW, run.base[0])
-        first += run.documents
+    for piece in batch.slices:
+        yield (
+            OpenSlice(settings, piece),
+            position_draws(first, piece.documents, settings.seed, _SAMPLE_DRAW, piece.source),
+        )
+        first += piece.documents
 
 
 def _buckets(keys: Array, depth: int) -> Array:
@@ -106,8 +147,8 @@ def _buckets(keys: Array, depth: int) -> Array:
 def _decide(keys: Array, rounds: tuple[Round, ...]) -> tuple[Array, Array]:
     """Which keys these rounds take, and which they leave to the next."""
     taken, undecided = np.zeros(len(keys), bool), np.ones(len(keys), bool)
-    for depth, each in enumerate(rounds):
+    for depth, round_ in enumerate(rounds):
         buckets = _buckets(keys, depth)
-        taken |= undecided & np.unpackbits(np.frombuffer(each.taken, np.uint8)).view(bool)[buckets]
-        undecided &= buckets == each.opened if each.opened is not None else False
+        taken |= undecided & np.unpackbits(np.frombuffer(round_.taken, np.uint8)).view(bool)[buckets]
+        undecided &= buckets == round_.opened if round_.opened is not None else False
     return taken, undecided

@@ -1,29 +1,27 @@
-"""One permutation of a whole stream: documents sorted by a random key drawn for their place in it.
+"""One permutation of a whole stream: documents sorted by a random key drawn for their position in it.
 
-Tokens are copied once, into piles. The last merge only refers to them, and happens as the output is written.
+Tokens are copied once, into sorted chunks. The last merge only refers to them, and happens as the output is written.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.core.documents import ORIGIN, Documents
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.external_sort import (
-    Batch,
-    KeyRange,
-    Piled,
-    find,
-    key_arrays,
-    position_draws,
-    read_slice,
-    scratch_key,
-)
+from tokenmill.engine.core.documents import ORIGIN, Documents, position_draws
+from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.core.runner import Runner
+from tokenmill.engine.core.splits import SPLITS, Stream
+from tokenmill.engine.core.step import step
+from tokenmill.engine.recipe import Recipe
+from tokenmill.engine.shaping.base import Batch, CorpusStep, batches, selected
+from tokenmill.engine.shaping.external_sort import KeyRange, SortedChunk, external_sort, find, key_arrays
 from tokenmill.engine.storage import indirect, store
 from tokenmill.engine.storage.blockfile import BlockFile
 from tokenmill.engine.storage.indirect import DocLocations
-from tokenmill.engine.storage.slices import SPLITS, OpenSlice, Selection, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
 
 CAPACITY = 1 << 27
 """Bytes per task."""
@@ -32,68 +30,104 @@ _SHUFFLE_DRAW = 2
 _TOKENS_PER_CHUNK = 1 << 20
 
 
-def pile_documents(job: Job, batch: Batch) -> Piled:
-    stream, seed = batch.runs[0].stream, job.recipe.seed
-    keys = position_draws(
-        batch.first, batch.documents, seed, _SHUFFLE_DRAW, SPLITS.index(stream.split), *stream.group.encode()
-    )
+class Shuffle(CorpusStep, frozen=True):
+    seed: int
+    chat: bool
+
+    @staticmethod
+    def applies(recipe: Recipe) -> bool:
+        return recipe.shuffle
+
+    def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterable[DocSlice]:
+        chunks = defaultdict(list)
+        for batch, chunk in runner.map(
+            batches(
+                slices,
+                CAPACITY,
+                lambda piece: indirect.weigh(self, piece.documents, piece.tokens),
+                by=lambda piece: piece.stream,
+            ),
+            lambda batch: sort_documents.call(f"{batch.slices[0].stream} from document {batch.first}", self, batch),
+        ):
+            chunks[batch.slices[0].stream].append(chunk)
+        ranges = [
+            (stream, keys)
+            for stream in chunks
+            for keys in external_sort(runner, "shuffle", self, chunks[stream], CAPACITY, merge=merge_documents).ranges()
+        ]
+        yield from selected(
+            runner,
+            ranges,
+            lambda item: order_documents.call(f"{item[0]}, keys from {item[1].low:x}", self, *item),
+            ledger,
+        )
+
+
+@step("shuffle", scope="build")
+def sort_documents(settings: Shuffle, batch: Batch) -> SortedChunk:
+    stream = batch.slices[0].stream
+    seeds = settings.seed, _SHUFFLE_DRAW, SPLITS.index(stream.split), *stream.group.encode()
+    keys = position_draws(batch.first, batch.documents, *seeds)
     order = np.argsort(keys)
-    located = DocLocations.in_order([DocLocations.of(OpenSlice(job, run)) for run in batch.runs], order)
-    return _write_pile(job, scratch_key("shuffled", batch, seed), located, keys[order])
+    locations = DocLocations.in_order([DocLocations.of(OpenSlice(settings, piece)) for piece in batch.slices], order)
+    return _write_chunk(settings, store.scratch_key("shuffled", settings, batch), locations, keys[order])
 
 
-def merge_documents(job: Job, stretch: KeyRange) -> Piled:
-    return _write_pile(job, scratch_key("shuffled", stretch), *_read_piles(job, stretch))
+@step("shuffle", scope="build")
+def merge_documents(settings: Shuffle, wanted: KeyRange) -> SortedChunk:
+    return _write_chunk(settings, store.scratch_key("shuffled", wanted), *_read_chunks(settings, wanted))
 
 
-def weave_documents(job: Job, stream: Stream, stretch: KeyRange) -> Selection:
-    return indirect.weave(job, scratch_key("woven", stretch), stream, _read_piles(job, stretch)[0])
+@step("shuffle", scope="build")
+def order_documents(settings: Shuffle, stream: Stream, wanted: KeyRange) -> Selection:
+    key = store.scratch_key("ordered", wanted)
+    return indirect.write_indirect(settings, key, stream, _read_chunks(settings, wanted)[0])
 
 
-def _write_pile(job: Job, key: str, located: DocLocations, keys: Array) -> Piled:
-    documents, starts = located.documents, located.starts
+def _write_chunk(settings: Shuffle, key: str, locations: DocLocations, keys: Array) -> SortedChunk:
+    documents, starts = locations.documents, locations.starts
     offsets, lengths = documents.offsets, documents.lengths
     tokens, masks = {}, {}
-    for holder, mine in indirect.by_entry(located.holders):
-        spans = located.entries[holder], starts[mine], lengths[mine]
-        tokens[holder] = indirect.checked_tokens(job, *spans)
-        if job.recipe.chat:
-            masks[holder] = indirect.checked_mask(job, *spans)
+    for index, mine in indirect.by_entry(locations.entry_index):
+        spans = locations.entries[index], starts[mine], lengths[mine]
+        tokens[index] = indirect.checked_tokens(settings, *spans)
+        if settings.chat:
+            masks[index] = indirect.checked_mask(settings, *spans)
 
     borders = np.flatnonzero(np.diff(offsets[:-1] // _TOKENS_PER_CHUNK, prepend=-1)).tolist()
     nothing = documents.take(np.arange(0))  # All documents go in with the first piece, which saves slicing them.
-    with store.new_entry(job, key) as entry:
+    with store.new_entry(settings, key) as entry:
         for first, stop in pairwise([*borders, len(documents)]):
-            piece = np.empty(offsets[stop] - offsets[first], job.dtype)
+            piece = np.empty(offsets[stop] - offsets[first], settings.dtype)
             mask = np.empty(len(piece), np.uint8) if masks else None
-            for holder, mine in indirect.by_entry(located.holders[first:stop]):
+            for index, mine in indirect.by_entry(locations.entry_index[first:stop]):
                 mine = mine + first
                 targets = offsets[mine] - offsets[first]
-                indirect.copy_tokens(tokens[holder], starts[mine], lengths[mine], piece, targets)
+                indirect.copy_tokens(tokens[index], starts[mine], lengths[mine], piece, targets)
                 if mask is not None:
-                    indirect.copy_mask(masks[holder], starts[mine], lengths[mine], mask, targets)
+                    indirect.copy_mask(masks[index], starts[mine], lengths[mine], mask, targets)
             entry.add(documents if first == 0 else nothing, piece, mask)
         entry.arrays.update(key_arrays(keys), offsets=offsets, first_units=documents.first_units)
-    return Piled.of(job, key)
+    return SortedChunk.of(settings, key, indirect.weigh(settings, len(documents), int(offsets[-1])))
 
 
-def _read_piles(job: Job, stretch: KeyRange) -> tuple[DocLocations, Array]:
-    """A stretch's documents and keys, in key order."""
-    parts, keys = zip(*(_read_pile(job, key, stretch) for key in stretch.piles), strict=True)
+def _read_chunks(settings: Shuffle, wanted: KeyRange) -> tuple[DocLocations, Array]:
+    """A range's documents and keys, in key order."""
+    parts, keys = zip(*(_read_chunk(settings, key, wanted) for key in wanted.chunks), strict=True)
     joined = np.concatenate(keys)
     order = np.argsort(joined)
     return DocLocations.in_order(parts, order), joined[order]
 
 
-def _read_pile(job: Job, key: str, stretch: KeyRange) -> tuple[DocLocations, Array]:
-    pile, columns = BlockFile(store.path_of(job, key)), len(job.recipe.columns)
-    start, keys = find(pile, stretch)
+def _read_chunk(settings: Shuffle, key: str, wanted: KeyRange) -> tuple[DocLocations, Array]:
+    chunk, columns = BlockFile(store.path_of(settings, key)), len(settings.columns)
+    start, keys = find(chunk, wanted)
     stop = start + len(keys)
-    first_units = read_slice(pile, "first_units", "<i8", start, stop + 1)
+    first_units = chunk.part("first_units", "<i8", start, stop + 1)
     documents = Documents(
-        read_slice(pile, "origins", ORIGIN, start, stop),
-        read_slice(pile, "hashes", "<u8", 2 * start, 2 * stop).reshape(-1, 2),
-        read_slice(pile, "units", "<u4", columns * start, columns * stop).reshape(-1, columns),
-        read_slice(pile, "unit_lengths", "<u4", first_units[0], first_units[-1]),
+        chunk.part("origins", ORIGIN, start, stop),
+        chunk.part("hashes", "<u8", 2 * start, 2 * stop).reshape(-1, 2),
+        chunk.part("units", "<u4", columns * start, columns * stop).reshape(-1, columns),
+        chunk.part("unit_lengths", "<u4", first_units[0], first_units[-1]),
     )
-    return DocLocations.within(key, documents, read_slice(pile, "offsets", "<i8", start, stop)), keys
+    return DocLocations.within(key, documents, chunk.part("offsets", "<i8", start, stop)), keys

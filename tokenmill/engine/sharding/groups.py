@@ -24,7 +24,9 @@ def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
         settings = settings_for(frozenset(file.sides[0].format for file in files))
         if job.recipe.has_dropout and files[0].split not in (None, "train"):
             settings = structs.replace(settings, held_out=True)
-        return key_of([(file.name, file.signature, file.sides[0].format) for file in files], settings), settings
+        return key_of(
+            [(file.name, file.signature, file.sides[0].format, file.split) for file in files], settings
+        ), settings
 
     def was_alone(file: InputFile) -> bool:
         return bool(noted) and cuts_key(job, identify([file])[0], None) in noted

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from msgspec import field, structs
 
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.filters.record_steps import count_eligible
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.model import File, Piece, Quota, Shard
@@ -54,6 +54,7 @@ def cuts_key(job: Job, identity: str, quota: Quota | None) -> str:
     return key_of(identity, int(job.recipe.shard_size or 0), quota)
 
 
+@step("shard")
 def cut(job: Job, uncut: Shard, quota: Quota | None) -> Cuts:
     pieces = pieces_in_place(job, uncut)
     if pieces is None:
@@ -176,6 +177,7 @@ def apportion(job: Job, uncut: Shard, shards: Iterable[Shard], quota: Quota | No
         yield shard_of(uncut, Piece(size=0, progress=progress, past_limit=past_limit))
 
 
+@step("shard")
 def count_all(job: Job, uncut: Shard) -> Cuts:
     """The first pass of a random sample, which must know how many documents there are."""
     return Cuts(eligible=count(job, uncut)[1], size=uncut.size)

@@ -14,6 +14,7 @@ from pathlib import Path
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TransientError
 from tokenmill.engine.core.files import encode_checked
+from tokenmill.engine.core.step import step
 from tokenmill.engine.encode.shard import entry_key
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sharding.split import Cuts, apportion, finished, shard_of
@@ -84,7 +85,8 @@ class Spool:
             cache.discard(*(path for path in self.folder.iterdir() if str(path) not in self._handed_out))
 
 
-def feed(job: Job, uncut: Shard, quota: Quota | None, stem: Path, room: int) -> Cuts:
+@step("shard", lane="io")
+def feed(job: Job, uncut: Shard, quota: Quota | None, *, stem: Path, room: int) -> Cuts:
     """Unpack a file into the spool, keeping at most `room` pieces there. A retry goes on where the last try ended."""
     cuts = Cuts()
     waiting: list[str] = []

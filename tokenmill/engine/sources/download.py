@@ -11,11 +11,12 @@ from msgspec import structs
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum_range, key_of, new_checksum, read_range, signature
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.retries import Interrupted, Unreachable, with_retries
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.backends import Address, Found, remote_place
 from tokenmill.engine.sources.model import File, Shard
-from tokenmill.engine.sources.remote_file import Interrupted, RemoteFile, Unreachable, with_retries
+from tokenmill.engine.sources.remote_file import RemoteFile
 from tokenmill.engine.storage import notes as memo
 from tokenmill.engine.storage.cache import discard
 
@@ -77,6 +78,7 @@ def remote_files(uncut: Shard) -> list[File]:
     return [file for sides in uncut.files for file in sides if file.place != "local"]
 
 
+@step("download", lane="io")
 def fetch(job: Job, uncut: Shard) -> Fetched:
     """Download those of a shard's files that are remote."""
     files = remote_files(uncut)

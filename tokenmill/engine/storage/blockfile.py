@@ -108,6 +108,10 @@ class BlockFile:
             self._check(np.flatnonzero(needed).tolist())
         return self._bytes[start:stop].view(dtype)
 
+    def part(self, name: str, dtype: DTypeLike, start: int, stop: int) -> Array:
+        """A copy of part of an array, for which no more than that part is checked."""
+        return self.array(name, dtype, (np.array([start]), np.array([stop - start])))[start:stop].copy()
+
     def check_all(self) -> None:
         for first in range(0, len(self._checksums), _BLOCKS_PER_CHUNK):
             self._check(range(len(self._checksums))[first : first + _BLOCKS_PER_CHUNK])

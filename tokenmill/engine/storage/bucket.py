@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.sources.remote_file import with_retries
+from tokenmill.engine.core.retries import with_retries
 from tokenmill.engine.storage.bucket_access import explained, file_system, is_s3, signature_of, status_of
 
 _TRANSFER_SIZE = 1 << 25
@@ -39,7 +39,7 @@ class Bucket:
         return posixpath.normpath(f"{self._root}/{name}")
 
     def list(self, folder: str) -> dict[str, str]:
-        """The signatures of the objects right inside a folder, by name. A signature changes with its object's content."""
+        """The signatures of the objects right inside a folder, by name."""
         with self._explained(), suppress(FileNotFoundError):
             entries = self._store.ls(self._path(folder), detail=True, refresh=True)
             return {

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokenmill.engine.core.errors import Blocked, TokenmillError, TransientError, import_extra
+from tokenmill.engine.core.retries import TRANSIENT_STATUSES, Interrupted, Unreachable
 from tokenmill.engine.recipe.urls import scheme_of, split_login
-from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, Unreachable
 
 _NO_ANSWER = ("EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError", "TransportError")
 _PASSING_S3_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest", "OperationAborted", "ConditionalRequestConflict")

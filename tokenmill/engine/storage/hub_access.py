@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tokenmill.engine.core.errors import Blocked
-from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, retry_after
+from tokenmill.engine.core.retries import TRANSIENT_STATUSES, Interrupted, retry_after
 
 LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 

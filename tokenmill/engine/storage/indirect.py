@@ -7,17 +7,18 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, kernel, offsets_of
 from tokenmill.engine.core.documents import Documents
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.blockfile import BlockFile
-from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection, Stream
+from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
+from tokenmill.engine.storage.store import StoreSettings
 
 _DOCUMENT_BYTES = 128
 
 
-def weigh(job: Job, run: DocSlice) -> int:
-    """Roughly the bytes that a task handles to move a run."""
-    return run.tokens * np.dtype(job.dtype).itemsize + run.documents * _DOCUMENT_BYTES
+def weigh(settings: StoreSettings, documents: int, tokens: int) -> int:
+    """Roughly the bytes that a task handles to move so many documents and tokens."""
+    return tokens * np.dtype(settings.dtype).itemsize + documents * _DOCUMENT_BYTES
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class DocLocations:
 
     documents: Documents
     entries: list[str]
-    holders: Array
-    """Each document's place in `entries`."""
+    entry_index: Array
+    """Each document's position in `entries`."""
     starts: Array
     """Where each starts among its entry's tokens."""
 
@@ -37,37 +38,46 @@ class DocLocations:
 
     @classmethod
     def of(cls, opened: OpenSlice, which: slice = slice(None)) -> "DocLocations":
-        return cls.within(opened.run.entry, opened.documents(which), opened.starts(which))
+        entry, documents, picks = opened.entry, opened.documents(which), opened.picks[which]
+        if "entry_index" not in entry:
+            return cls.within(opened.piece.entry, documents, opened.starts(which))
+        index, starts = entry.array("entry_index", "<i4")[picks], entry.array("starts", "<i8")[picks]
+        return cls(documents, entry.details(list[str]), index, starts)
 
     @classmethod
     def in_order(cls, parts: Sequence["DocLocations"], order: Array) -> "DocLocations":
-        """Join parts that each lie in one entry, and reorder their documents."""
-        numbers = {entry: at for at, entry in enumerate(dict.fromkeys(part.entries[0] for part in parts))}
-        holders = np.concatenate([part.holders + numbers[part.entries[0]] for part in parts])
+        """Join parts, and reorder their documents."""
+        entries = dict.fromkeys(entry for part in parts for entry in part.entries)
+        numbers = {entry: at for at, entry in enumerate(entries)}
+        entry_index = np.concatenate(
+            [np.array([numbers[e] for e in part.entries], np.int32)[part.entry_index] for part in parts]
+        )
         documents = Documents.join([part.documents for part in parts]).take(order)
-        return cls(documents, list(numbers), holders[order], np.concatenate([part.starts for part in parts])[order])
+        return cls(documents, list(numbers), entry_index[order], np.concatenate([part.starts for part in parts])[order])
 
 
-def weave(job: Job, key: str, stream: Stream, located: DocLocations) -> Selection:
-    """Store documents by reference, as one run."""
-    with store.new_entry(job, key) as entry:
-        entry.add(located.documents, np.empty(0, job.dtype))
-        entry.arrays.update(holders=located.holders.astype("<i4"), starts=located.starts.astype("<i8"))
-        entry.details = located.entries
-    count, tokens = len(located.documents), int(located.documents.offsets[-1])
-    run = DocSlice(entry=key, base=(0, 0, 0), stream=stream, documents=count, tokens=tokens)
-    return Selection(runs=[run] if count else [], ledger={}, signatures=job.folders.signatures(store.path_of(job, key)))
+def write_indirect(settings: StoreSettings, key: str, stream: Stream, locations: DocLocations) -> Selection:
+    """Store documents by reference, as one slice."""
+    with store.new_entry(settings, key) as entry:
+        entry.add(locations.documents, np.empty(0, settings.dtype))
+        entry.arrays.update(entry_index=locations.entry_index.astype("<i4"), starts=locations.starts.astype("<i8"))
+        entry.details = locations.entries
+    count, tokens = len(locations.documents), int(locations.documents.offsets[-1])
+    piece = DocSlice(entry=key, stream=stream, documents=count, tokens=tokens)
+    return Selection(
+        slices=[piece] if count else [], ledger={}, signatures=settings.folders.signatures(store.path_of(settings, key))
+    )
 
 
-def open_entry(job: Job, key: str) -> store.Entry:
-    entry = store.Entry(job, key)
-    return _IndirectEntry(job, key) if "holders" in entry else entry
+def open_entry(settings: StoreSettings, key: str) -> store.Entry:
+    entry = store.Entry(settings, key)
+    return _IndirectEntry(settings, key) if "entry_index" in entry else entry
 
 
 class _IndirectEntry(store.Entry):
-    def __init__(self, job: Job, key: str) -> None:
-        super().__init__(job, key)
-        self._job = job
+    def __init__(self, settings: StoreSettings, key: str) -> None:
+        super().__init__(settings, key)
+        self._settings = settings
 
     def read_tokens(self, out: Array, starts: Array, lengths: Array) -> None:
         self._read(checked_tokens, copy_tokens, out, starts, lengths)
@@ -84,29 +94,31 @@ class _IndirectEntry(store.Entry):
         starts = starts - offsets[document] + self.array("starts", "<i8")[document]
         targets = offsets_of(lengths)[:-1]
         # One entry at a time: there may be more of them than a process can have open.
-        for holder, mine in by_entry(self.array("holders", "<i4")[document]):
-            values = check(self._job, entries[holder], starts[mine], lengths[mine])
+        for index, mine in by_entry(self.array("entry_index", "<i4")[document]):
+            values = check(self._settings, entries[index], starts[mine], lengths[mine])
             copy(values, starts[mine], lengths[mine], out, targets[mine])
 
 
-def by_entry(holders: Array) -> Iterator[tuple[int, Array]]:
-    """Each holder that occurs, and where it does."""
-    borders = offsets_of(np.bincount(holders))
-    order = np.argsort(holders.astype(np.min_scalar_type(len(borders))), kind="stable")  # Narrow types sort by radix.
-    for holder in np.flatnonzero(np.diff(borders)).tolist():
-        yield holder, order[borders[holder] : borders[holder + 1]]
+def by_entry(entry_index: Array) -> Iterator[tuple[int, Array]]:
+    """Each entry that occurs, and where it does."""
+    borders = offsets_of(np.bincount(entry_index))
+    order = np.argsort(
+        entry_index.astype(np.min_scalar_type(len(borders))), kind="stable"
+    )  # Narrow types sort by radix.
+    for index in np.flatnonzero(np.diff(borders)).tolist():
+        yield index, order[borders[index] : borders[index + 1]]
 
 
-def checked_tokens(job: Job, entry: str, starts: Array, lengths: Array) -> Array:
-    return _checked(job, entry, "tokens", job.dtype, starts, starts + lengths)
+def checked_tokens(settings: StoreSettings, entry: str, starts: Array, lengths: Array) -> Array:
+    return _checked(settings, entry, "tokens", settings.dtype, starts, starts + lengths)
 
 
-def checked_mask(job: Job, entry: str, starts: Array, lengths: Array) -> Array:
-    return _checked(job, entry, "mask", "u1", starts // 8, (starts + lengths + 7) // 8)
+def checked_mask(settings: StoreSettings, entry: str, starts: Array, lengths: Array) -> Array:
+    return _checked(settings, entry, "mask", "u1", starts // 8, (starts + lengths + 7) // 8)
 
 
-def _checked(job: Job, entry: str, name: str, dtype: str, starts: Array, stops: Array) -> Array:
-    values = BlockFile(store.path_of(job, entry)).array(name, dtype, (starts, stops - starts))
+def _checked(settings: StoreSettings, entry: str, name: str, dtype: str, starts: Array, stops: Array) -> Array:
+    values = BlockFile(store.path_of(settings, entry)).array(name, dtype, (starts, stops - starts))
     # Compiled code checks no bounds, and would pass off stray memory as tokens.
     if stops.max() > len(values):
         raise IndexError("spans reach outside their entry")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER
+from tokenmill.engine.storage.manifest import MANIFEST
 
 
 def home_inside(out: Path, name: str) -> Path:
@@ -17,8 +18,6 @@ def home_beside(out: Path, name: str) -> Path:
 
 def find_home(folder: Path) -> Path:
     """The manifest's folder, given an output folder or a prefix such as data/my-gpt2. Failing that, `folder`."""
-    from tokenmill.engine.storage.manifest import MANIFEST
-
     if (folder / MANIFEST).exists() or (folder / PRIVATE_FOLDER / "lock").exists():
         return folder
     out = folder.resolve()

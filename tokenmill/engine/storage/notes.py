@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.engine.core.files import encode_checked, write_atomically
+from tokenmill.engine.core.step import CACHE_VERSION
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.storage.store import VERSION
 
 
 def path_of(job: Job, key: str) -> Path:
-    return job.folders.cache / "inputs" / f"{key}.{VERSION}"
+    return job.folders.cache / "inputs" / f"{key}.{CACHE_VERSION}"
 
 
 def keys(job: Job) -> set[str]:
     """Every key that something is remembered under."""
-    return {path.name.partition(".")[0] for path in (job.folders.cache / "inputs").glob(f"*.{VERSION}")}
+    return {path.name.partition(".")[0] for path in (job.folders.cache / "inputs").glob(f"*.{CACHE_VERSION}")}
 
 
 def remember(path: Path, value: Any) -> None:

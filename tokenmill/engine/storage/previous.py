@@ -11,15 +11,20 @@ from msgspec import Struct
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of, new_checksum
-from tokenmill.engine.output.merge import SetRecord
-from tokenmill.engine.output.staging import FileRecord
-from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.storage.destination import Destination, LocalFolder
-from tokenmill.engine.storage.manifest import MANIFEST, Manifest, UnknownVersion, read_manifest
+from tokenmill.engine.storage.manifest import (
+    MANIFEST,
+    REJECTS,
+    REPORT,
+    RUN,
+    FileRecord,
+    Manifest,
+    SetRecord,
+    UnknownVersion,
+    read_manifest,
+)
 
-RUN = "run.json"
-REPORT = "report.html"
 RECORD = f"{PRIVATE_FOLDER}/built"
 _MARKS = {MANIFEST: b'"format_version"', RUN: b'"flow_run"', REPORT: b"tokenmill"}
 """No manifest has the checksums of these three, so they are known by what they say."""

@@ -14,12 +14,11 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array, gather_into, offsets_of
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import StaleStateError
-from tokenmill.engine.core.files import atomic_file, checksum
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.core.files import atomic_file, checksum, key_of
+from tokenmill.engine.core.step import CACHE_VERSION, identity_of
+from tokenmill.engine.recipe.settings import Settings
 from tokenmill.engine.storage.blockfile import BlockFile, BlockWriter
 
-VERSION = 2
-"""Part of every cache key. Raise it when the layout or the meaning of anything in the cache changes."""
 SCRATCH = "scratch-"
 """Starts the key of an entry that serves one build only, and goes when that is committed."""
 # Few enough to be copied while checking them has left them in the processor's cache.
@@ -29,19 +28,30 @@ _SPILL_SIZE = 16 << 20
 _DOCUMENT_ARRAYS: dict[str, Any] = {"origins": ORIGIN, "hashes": "<u8", "units": "<u4", "unit_lengths": "<u4"}
 
 
-def store_folder(job: Job) -> Path:
-    return job.folders.cache / "store"
+class StoreSettings(Settings, frozen=True):
+    """All that it takes to read and write entries."""
+
+    dtype: str
+    columns: tuple[str, ...]
 
 
-def path_of(job: Job, key: str) -> Path:
+def scratch_key(*parts: Any) -> str:
+    return SCRATCH + key_of(CACHE_VERSION, identity_of(parts))
+
+
+def store_folder(settings: Settings) -> Path:
+    return settings.folders.cache / "store"
+
+
+def path_of(settings: Settings, key: str) -> Path:
     if key.startswith(SCRATCH):
-        return job.folders.staging / "order" / key
-    return store_folder(job) / key[:2] / key
+        return settings.folders.staging / "order" / key
+    return store_folder(settings) / key[:2] / key
 
 
 @contextmanager
-def _new_file(job: Job, key: str) -> Iterator[BlockWriter]:
-    with atomic_file(path_of(job, key)) as file:
+def _new_file(settings: Settings, key: str) -> Iterator[BlockWriter]:
+    with atomic_file(path_of(settings, key)) as file:
         yield BlockWriter(file, key)
 
 
@@ -59,8 +69,8 @@ class Extent(Struct, frozen=True, array_like=True):
 class EntryWriter:
     """Tokens go straight to the file. The arrays that follow them wait in `spills`, since they have no bound either."""
 
-    def __init__(self, job: Job, blocks: BlockWriter, spills: dict[str, IO[bytes]]) -> None:
-        self._dtype = job.dtype
+    def __init__(self, settings: StoreSettings, blocks: BlockWriter, spills: dict[str, IO[bytes]]) -> None:
+        self._dtype = settings.dtype
         self._blocks, self._spills = blocks, spills
         self._mask_tail: Array | None = None
         """The last bits of the mask, which do not fill a byte yet."""
@@ -114,25 +124,25 @@ class EntryWriter:
 
 
 @contextmanager
-def new_entry(job: Job, key: str) -> Iterator[EntryWriter]:
+def new_entry(settings: StoreSettings, key: str) -> Iterator[EntryWriter]:
     """Write an entry, which appears only if the block ends without an error."""
-    with _new_file(job, key) as blocks, ExitStack() as stack:
+    with _new_file(settings, key) as blocks, ExitStack() as stack:
         # Beside the entry, since the system's temporary folder may itself be in memory.
-        folder = str(path_of(job, key).parent)
+        folder = str(path_of(settings, key).parent)
         spills: dict[str, IO[bytes]] = {
             name: stack.enter_context(SpooledTemporaryFile(_SPILL_SIZE, prefix=".", dir=folder))
             for name in (*_DOCUMENT_ARRAYS, "mask")
         }
-        writer = EntryWriter(job, blocks, spills)
+        writer = EntryWriter(settings, blocks, spills)
         yield writer
         writer._finish()
 
 
 class Entry(BlockFile):
-    def __init__(self, job: Job, key: str) -> None:
-        super().__init__(path_of(job, key))
-        self._dtype = job.dtype
-        self._columns = len(job.recipe.columns)
+    def __init__(self, settings: StoreSettings, key: str) -> None:
+        super().__init__(path_of(settings, key))
+        self._dtype = settings.dtype
+        self._columns = len(settings.columns)
 
     @cached_property
     def documents(self) -> Documents:
@@ -177,25 +187,25 @@ class Entry(BlockFile):
         gather_into(out, np.unpackbits(packed), starts - 8 * first, lengths)
 
 
-def save_array(job: Job, array: Array) -> str:
+def save_array(settings: Settings, array: Array) -> str:
     """Keep an array in the store, and return its key."""
     key = checksum(np.ascontiguousarray(array).view(np.uint8))
     # Writing an intact one again would change its signature, and so outdate the results that share it.
-    if not is_intact(job, key):
-        with _new_file(job, key) as blocks:
+    if not is_intact(settings, key):
+        with _new_file(settings, key) as blocks:
             blocks.append("array", array)
             blocks.finish()
     return key
 
 
-def load_array(job: Job, key: str, dtype: Any) -> Array:
-    return BlockFile(path_of(job, key)).array("array", dtype)
+def load_array(settings: Settings, key: str, dtype: Any) -> Array:
+    return BlockFile(path_of(settings, key)).array("array", dtype)
 
 
-def is_intact(job: Job, key: str) -> bool:
+def is_intact(settings: Settings, key: str) -> bool:
     """Read the whole file, and remove it if it is damaged."""
     try:
-        BlockFile(path_of(job, key)).check_all()
+        BlockFile(path_of(settings, key)).check_all()
     except StaleStateError:
         return False
     return True

@@ -4,8 +4,9 @@ loading/ turns a name into a folder, references/ holds the libraries that define
 faster ways to the same ids, and guards/ what keeps those honest.
 """
 
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers.contract import Encoded, Encoder, Tokenizer
+from tokenmill.engine.tokenizers.contract import Encoded, Encoder
 
 __all__ = ["Encoded", "Encoder", "Tokenizer", "open_encoder", "resolve", "warm"]
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, release_spare_memory
 from tokenmill.engine.core.errors import StaleStateError
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.tokenizers.card import TokenizerInfo
-from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded, Tokenizer
+from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
 from tokenmill.engine.tokenizers.guards.routing import Router
 from tokenmill.engine.tokenizers.guards.scan import Scanner

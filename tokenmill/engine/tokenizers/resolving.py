@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.tokenizers.card import TokenizerInfo
-from tokenmill.engine.tokenizers.contract import REFERENCE, Tokenizer
+from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.guards.verdicts import admit
 from tokenmill.engine.tokenizers.loading.names import folder_for, library_version
 from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.languages import PUNKT_NAMES
 from tokenmill.engine.sources import Shard
@@ -48,6 +48,7 @@ def _save_parameters(job: Job, found: Any) -> Saved:
     )
 
 
+@step("download", scope="never")
 def pretrained(job: Job) -> Saved:
     import nltk.data
     from nltk.tokenize.punkt import load_punkt_params
@@ -81,6 +82,7 @@ def _lowest(batches: Iterable[list[bytes]]) -> list[bytes]:
     return kept
 
 
+@step("train")
 def sample_shard(job: Job, shard: Shard) -> Saved:
     from tokenmill.engine.encode.training.passages import read_passages
 
@@ -89,6 +91,7 @@ def sample_shard(job: Job, shard: Shard) -> Saved:
     return _save(job, _lowest(column for columns in read_passages(whole, shard) for column in columns))
 
 
+@step("train")
 def train(job: Job, samples: list[str]) -> Saved:
     return _train_on(job, _lowest(_load(job, key, list[bytes]) for key in samples))
 

@@ -10,7 +10,7 @@ from typing import Any
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.core.files import checksum, encode_checked, write_atomically
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.encode.training import sampling
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
@@ -53,6 +53,7 @@ def settings(recipe: Recipe, columns: tuple[int, ...]) -> tuple[object, ...]:
     return sampling.VERSION, version("sentencepiece"), columns, limits, trainer_options(recipe, columns)
 
 
+@step("train")
 def train_model(job: Job, samples: list[str], columns: tuple[int, ...]) -> Trained:
     import sentencepiece
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.engine import sources
+from tokenmill.engine.core.splits import held_out
 from tokenmill.engine.encode.shard import refuse_unless_skipping
 from tokenmill.engine.encode.units import combine_hashes, hash_texts, prepared
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping.holdout import held_out
 from tokenmill.engine.sources import Shard
 
 # SentencePiece silently skips a sentence of over 4,192 bytes, and one that holds its mark for unknown characters.
@@ -36,7 +36,7 @@ def read_passages(job: Job, shard: Shard) -> Iterator[list[list[bytes]]]:
             present &= present.all(axis=0)
         if recipe.validation or recipe.test:
             hashes = combine_hashes([hash_texts(list(map(str.encode, column))) for column in columns])
-            for taken in held_out(recipe, hashes).values():
+            for taken in held_out(hashes, recipe.validation, recipe.test, recipe.split_seed).values():
                 present &= ~taken
         yield [_passages(column, kept.tolist()) for column, kept in zip(columns, present, strict=True)]
 

@@ -14,7 +14,7 @@ import numpy as np
 from tokenmill.engine.core.documents import as_fractions, seeded_draws
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import checksum, write_atomically
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.encode.training.passages import read_passages
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
@@ -50,6 +50,7 @@ def training_folder(job: Job) -> Path:
     return job.folders.cache / "training" / f"v{VERSION}"
 
 
+@step("train")
 def count_passages(job: Job, shard: Shard) -> Counted:
     passages, sizes = np.zeros((2, len(job.recipe.columns)), np.int64)
     for columns in read_passages(job, shard):
@@ -71,6 +72,7 @@ def chances(recipe: Recipe, passages: list[int], sizes: list[int]) -> list[float
     return result
 
 
+@step("train")
 def sample_shard(job: Job, shard: Shard, before: list[int], below: list[float]) -> Sampled:
     """Save each column's passages that draw `below` its chance. `before` counts those of earlier shards."""
     seen = list(before)

@@ -9,9 +9,10 @@ import xxhash
 
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.core.documents import scramble
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers import Encoder
 
 _HUGE_TEXT, _KEPT_START = 4 << 20, 200
 

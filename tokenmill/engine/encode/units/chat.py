@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.chat.controls import Controls
 from tokenmill.engine.encode.chat.dialect import Dialect, dialect_of
 from tokenmill.engine.encode.chat.positions import Spellings, mask_of
@@ -19,7 +20,7 @@ from tokenmill.engine.sources.readers.conversations import (
     read_conversation,
     says_something,
 )
-from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers import Encoder
 
 _VERSION = 1
 _LARGEST = 16 << 20

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.units import Units, by_record, hash_texts, whole
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers import Encoder
 
 settings = whole.settings
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, group_sums, literal, offsets_of
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.sentences import spacing
 from tokenmill.engine.encode.sentences.splitting import splitter_of
 from tokenmill.engine.encode.units import Units, by_record, hash_texts, take_as_utf8
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers import Encoder
 from tokenmill.engine.tokenizers.contract import Encoded
 from tokenmill.engine.tokenizers.loaded import reference_in
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, kernel
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.units import Units, hash_texts, take_as_utf8
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder, Tokenizer
+from tokenmill.engine.tokenizers import Encoder
 
 
 def settings(job: Job) -> object:

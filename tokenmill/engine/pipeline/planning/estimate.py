@@ -7,14 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.splits import SPLITS
 from tokenmill.engine.encode.shard import entry_key
 from tokenmill.engine.pipeline.planning.trial import Figures, Trial, run_trials
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.shaping import mix
+from tokenmill.engine.shaping.mix import Mix
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.preview import known_keys
 from tokenmill.engine.storage import store
-from tokenmill.engine.storage.slices import SPLITS
 
 _SAMPLE_SIZE = 1 << 23
 _SMALLEST_SAMPLE = 1 << 18
@@ -44,9 +44,10 @@ class Estimate:
         if not self.job.recipe.mixes:
             return self
         available = [round(trial.splits["train"]["stored"] * leeway) for trial in self.trials]
-        if taken := [trial.taken for trial in self.trials if trial.taken is not None]:
-            mix.check_shares(self.job.recipe, taken)
-        pairs = zip(taken or mix.quotas(self.job.recipe, available), available, strict=True)
+        if isinstance(self.trials[0].taken, TokenmillError):
+            raise self.trials[0].taken
+        taken = [trial.taken for trial in self.trials if isinstance(trial.taken, int)]
+        pairs = zip(taken or Mix.of(self.job).quotas(available), available, strict=True)
         stretch = leeway if self.job.recipe.token_budget else 1
         return replace(self, epochs=[quota / (had or 1) * stretch for quota, had in pairs])
 

@@ -15,13 +15,13 @@ from msgspec import Struct
 from tokenmill.engine import tokenizers
 from tokenmill.engine.core.disk import nearest_existing
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.formats import format_of
-from tokenmill.engine.formats.base import FileSet
 from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.pipeline.planning.estimate import Estimate
 from tokenmill.engine.pipeline.planning.space import Space, certain, free_space, shortage, space_for
-from tokenmill.engine.pipeline.resolving import tokenizer_paths, with_tokenizers
+from tokenmill.engine.pipeline.resolve import tokenizer_paths, with_tokenizers
 from tokenmill.engine.pipeline.totals import TokenizeTotals, check_control_strings
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
@@ -30,7 +30,6 @@ from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import list_all, list_source, without_own_output
 from tokenmill.engine.storage.cache import is_cache
 from tokenmill.engine.storage.previous import Previous
-from tokenmill.engine.storage.slices import Stream
 
 _START_SECONDS = 4  # For Prefect to start and to exit.
 _DISK_BYTES_PER_SECOND = 500e6

@@ -17,13 +17,13 @@ from msgspec import structs
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import Blocked, TokenmillError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.retries import Interrupted, Unreachable
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import split_login
 from tokenmill.engine.sources.backends import Address, Entry, Found, short_names
 from tokenmill.engine.sources.backends.bucket import ranged
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
-from tokenmill.engine.sources.remote_file import Interrupted, Unreachable
 from tokenmill.engine.storage.hub_access import LOG_IN, fault_in, raising_hidden_faults
 
 _URL = re.compile(r"hf://datasets/([^/@]+(?:/[^/@]+)?)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)")

@@ -16,13 +16,14 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from tokenmill import __version__
 from tokenmill.engine.core.errors import Blocked, TokenmillError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.retries import TRANSIENT_STATUSES, Interrupted, Unreachable, retry_after
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import split_login
 from tokenmill.engine.sources.backends import Address, Entry, Found
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.readers.compression import SUFFIXES
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
-from tokenmill.engine.sources.remote_file import TRANSIENT_STATUSES, Interrupted, Unreachable, changed, retry_after
+from tokenmill.engine.sources.remote_file import changed
 
 _TIMEOUT, _FIRST_TIMEOUT = 60, 15
 _SIGNATURE = re.compile(r"(?i)(?:^|&)(?:x-amz-|x-goog-)?(?:signature|sig)=")

@@ -38,7 +38,7 @@ def with_globs_restored(values: dict[str, Any]) -> dict[str, Any]:
     is_mixed = weights or values.get("token_budget")  # A mix draws from each source apart.
     for pattern, matches in _runs(paths, [dirname, _ending]):
         is_needed = pattern and (is_mixed or _are_shards(matches) or _reads_otherwise(values, pattern, matches))
-        sources += [pattern] if is_needed else matches
+        sources += [pattern] if pattern and is_needed else matches
     return values | {"sources": sources}
 
 

@@ -11,7 +11,7 @@ import xxhash
 from msgspec import structs
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import check_not_a_recipe
@@ -90,6 +90,7 @@ class Listed(StepResult):
     listing: Listing
 
 
+@step("download", lane="io", scope="never")
 def list_remote(job: Job, number: int) -> Listed:
     listing = list_source(job, number, building=True)
     return Listed(listing=listing, signatures=job.folders.signatures(*saved_listings(job, number)))

@@ -23,13 +23,13 @@ _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path", "_commit_hash", "
 
 
 def save_auto_tokenizer(name: str, folder: Path, *, trust: bool, commit: str = "", online: bool = False) -> None:
-    from tokenmill.engine.sources.remote_file import with_retries
+    from tokenmill.engine.core.retries import with_retries
 
     with_retries(lambda: _run_child(name, folder, trust, commit, online))
 
 
 def _run_child(name: str, folder: Path, trust: bool, commit: str, online: bool) -> None:
-    from tokenmill.engine.sources.remote_file import Interrupted
+    from tokenmill.engine.core.retries import Interrupted
 
     environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     environment |= {"TRANSFORMERS_VERBOSITY": "error", "PYTHONHASHSEED": "0"}

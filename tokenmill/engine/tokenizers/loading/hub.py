@@ -32,7 +32,7 @@ def revision_of(name: str, shelf: TokenizerCache) -> Revision:
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
-    from tokenmill.engine.sources.remote_file import with_retries
+    from tokenmill.engine.core.retries import with_retries
 
     revision = with_retries(lambda: _ask(name, known, endpoint))
     shelf.write(record, revision)

@@ -5,10 +5,8 @@ from typing import Any
 from tokenmill.engine.core.display import format_size
 from tokenmill.engine.core.ledger import describe_drops
 from tokenmill.engine.inspect.report.findings import findings, padding_rate
-from tokenmill.engine.output.support import REJECTS
 from tokenmill.engine.recipe.job import Folders
-from tokenmill.engine.storage.manifest import Manifest
-from tokenmill.engine.storage.previous import REPORT
+from tokenmill.engine.storage.manifest import REJECTS, REPORT, Manifest
 
 _MAX_LISTED = 12
 
@@ -43,9 +41,8 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
     ]:
         facts["mix"] = ", ".join(_first(shares))
     if found := findings(manifest):
-        facts["report"] = (
-            f"{folders.shown(folders.manifest_dir / REPORT)} points out {len(found)} thing{'s' * (len(found) > 1)} to check"
-        )
+        things = "1 thing" if len(found) == 1 else f"{len(found)} things"
+        facts["report"] = f"{folders.shown(folders.manifest_dir / REPORT)} points out {things} to check"
     return [
         f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),

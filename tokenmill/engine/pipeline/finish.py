@@ -1,0 +1,131 @@
+"""The three ways in which a run ends well: it commits a build, finds the folder up to date, or waits for its input."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tokenmill.engine.core.runner import STAGES, StageStats
+from tokenmill.engine.core.step import Call
+from tokenmill.engine.formats import format_of
+from tokenmill.engine.inspect.output import Output
+from tokenmill.engine.inspect.report import trainer
+from tokenmill.engine.inspect.report.content import describe
+from tokenmill.engine.inspect.report.render import as_html, as_markdown
+from tokenmill.engine.inspect.report.samples import sample_rows
+from tokenmill.engine.inspect.report.summary import summary_lines
+from tokenmill.engine.inspect.rows import DecodedRow
+from tokenmill.engine.output import bucket_folder
+from tokenmill.engine.output.changes import describe_changes
+from tokenmill.engine.output.commit import Journal, prepare
+from tokenmill.engine.output.staging import preview, stage_bytes
+from tokenmill.engine.pipeline.context import Context
+from tokenmill.engine.pipeline.totals import TokenizeTotals
+from tokenmill.engine.sources import Listing
+from tokenmill.engine.storage.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    REPORT,
+    RUN,
+    Manifest,
+    encode_json,
+    read_manifest,
+)
+from tokenmill.engine.storage.previous import Built
+
+
+def commit(context: Context, totals: TokenizeTotals, manifest: Manifest, built: Built) -> Manifest:
+    folders, format, previous = context.job.folders, format_of(context.job), context.output.previous
+    derived = {file["path"]: format.derived_from(folders.manifest_dir / file["path"]) for file in manifest["files"]}
+    journal = prepare(previous, built, derived)
+    context.notes[:0] = describe_changes(previous, journal)
+    run = _describe_build(context, totals, manifest)
+    with preview(folders, built.files, journal.moves) as folder:
+        samples = _sample_rows(context, manifest, folder)
+    page = as_html(Path(folders.shown(folders.out)).name, describe(manifest, run), samples, run)
+    for name, content in {REPORT: page.encode(), RUN: encode_json(run), MANIFEST: encode_json(manifest)}.items():
+        stage_bytes(folders, name, content)
+    if folders.remote_out:
+        _upload(context, journal)
+    context.output.commit(journal)
+    context.cache.finish()
+    return _report(context, manifest, run, samples)
+
+
+def keep(context: Context, totals: TokenizeTotals) -> Manifest:
+    for stage, count in context.output.previous.built.tasks.items():
+        stats = context.runner.stats.setdefault(stage, StageStats())
+        stats.cached = max(stats.cached, count - stats.computed)
+    context.notes.append("Nothing has changed since the last build, so its files were kept.")
+    folder = context.job.folders.manifest_dir
+    manifest = read_manifest(folder)
+    run = _describe_build(context, totals, manifest)
+    context.output.write_run(encode_json(run))
+    return _report(context, manifest, run, _sample_rows(context, manifest, folder))
+
+
+def postpone(context: Context, listings: list[Listing]) -> Manifest:
+    """For when a file that the output holds is still being written."""
+    manifest, run = read_manifest(context.job.folders.manifest_dir), _describe_run(context, listings)
+    context.output.write_run(encode_json(run))
+    for note in run["notes"]:
+        context.reporter.warn(note)
+    context.reporter.finish([f"Note: {note}" for note in run["notes"]])
+    return manifest
+
+
+def _upload(context: Context, journal: Journal) -> None:
+    folders, destination = context.job.folders, context.output.destination
+
+    def upload(piece: bucket_folder.Piece) -> Call[bucket_folder.Uploaded]:
+        call = bucket_folder.upload_piece.call(f"upload {piece.path} from byte {piece.start}", piece, folders=folders)
+        call.still_holds = lambda uploaded: destination.signature(piece.name) == (uploaded.signature or "")
+        return call
+
+    pieces = list(bucket_folder.cut_into_pieces(folders, journal))
+    context.reporter.begin("Uploading", sum(piece.size for piece in pieces))
+    for piece, uploaded in context.runner.map(pieces, upload):
+        journal.moves[piece.path].pieces[piece.name] = uploaded.signature
+        context.reporter.advance(piece.size)
+
+
+def _sample_rows(context: Context, manifest: Manifest, folder: Path) -> list[DecodedRow]:
+    output = Output(folder, manifest, tuple(tokenizer.folder for tokenizer in context.job.tokenizers))
+    return context.runner.on_worker("compute", sample_rows, output)
+
+
+def _report(context: Context, manifest: Manifest, run: dict[str, Any], samples: list[DecodedRow]) -> Manifest:
+    content = describe(manifest, run)
+    context.reporter.publish(manifest, run, content, as_markdown(content, samples))
+    context.reporter.finish(summary_lines(manifest, run, context.job.folders))
+    return manifest
+
+
+def _describe_run(context: Context, listings: list[Listing]) -> dict[str, Any]:
+    """The part of run.json that does not depend on what was built."""
+    stats = context.runner.stats
+    # Training and the corpus steps were added as they came, and all run before packing.
+    stages = [*STAGES[:3], *(stage for stage in stats if stage not in STAGES), *STAGES[3:]]
+    return {
+        "format_version": FORMAT_VERSION,
+        "flow_run": context.reporter.run_id,
+        "directory": str(Path.cwd()),
+        "seconds": round(context.seconds, 3),
+        "workers": context.runner.workers,
+        "stages": {stage: asdict(stats[stage]) | {"seconds": round(stats[stage].seconds, 3)} for stage in stages},
+        "notes": [note for listing in listings for note in listing.notes] + context.notes,
+    }
+
+
+def _describe_build(context: Context, totals: TokenizeTotals, manifest: Manifest) -> dict[str, Any]:
+    job, seconds = context.job, context.seconds
+    return _describe_run(context, totals.listings) | {
+        "engine": "+".join(dict.fromkeys(tokenizer.engine for tokenizer in job.tokenizers)),
+        "guards": {"audited": totals.audited, "routed": totals.routed},
+        "throughput": {
+            "bytes_per_second": round(totals.size / seconds),
+            "documents_per_second": round(manifest["documents"]["read"] / seconds),
+            "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
+        },
+        "eos": trainer.describe_eos(job),
+        "usage": trainer.usage(job, manifest),
+    }
