@@ -5,7 +5,7 @@ from prefect import flow
 from tokenmill.engine.pipeline.build import run_build
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.storage.manifest import Manifest
-from tokenmill.runtime.runner import ShardRunner
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 from tokenmill.tasks.context import flow_context
 
 

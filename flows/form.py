@@ -9,8 +9,8 @@ from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder
-from tokenmill.runtime.forms import FORMS
-from tokenmill.runtime.runner import ShardRunner
+from tokenmill.runtime.prefect.forms import FORMS
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 @flow(name=build_flow.name, persist_result=False, task_runner=ShardRunner())

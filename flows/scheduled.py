@@ -8,7 +8,7 @@ from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
 from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder, on_a_schedule
-from tokenmill.runtime.runner import ShardRunner
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 @flow(name="tokenmill-scheduled-build", persist_result=False, task_runner=ShardRunner())

@@ -6,7 +6,7 @@ from prefect import flow
 
 from tokenmill.engine.pipeline.train import run_training
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.runner import ShardRunner
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 from tokenmill.tasks.context import flow_context
 
 

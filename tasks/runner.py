@@ -16,7 +16,7 @@ from tokenmill.engine.core.files import decode_checked, encode_checked
 from tokenmill.engine.core.runner import Finish, Runner, Value, timed
 from tokenmill.engine.core.step import Call, Lane, Result
 from tokenmill.engine.recipe.job import Folders
-from tokenmill.runtime.workers import Workers
+from tokenmill.runtime.workers.local import Workers
 
 RETRY_DELAYS = [0.5, 2.0, 8.0, 30.0]
 

@@ -48,7 +48,7 @@ def prefect_url():
         return
     port = _SERVER_URL.rpartition(":")[2].removesuffix("/api")
     program = (
-        "import socket, threading; from tokenmill.runtime.embedded import serve\n"
+        "import socket, threading; from tokenmill.runtime.prefect.embedded import serve\n"
         f"serve(socket.create_server(('127.0.0.1', {port})), threading.Lock(), ui=False)"
     )
     with subprocess.Popen([sys.executable, "-c", program]) as server:

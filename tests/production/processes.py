@@ -71,7 +71,7 @@ class Machine:
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                if "tokenmill.runtime.worker" in " ".join(process.cmdline()):
+                if "tokenmill.runtime.workers.process" in " ".join(process.cmdline()):
                     found.append(process)
         return found
 

@@ -13,10 +13,10 @@ from prefect.context import FlowRunContext
 
 from tests.production.processes import Api, Machine
 from tests.support import wait_until
-from tokenmill.runtime import internals
-from tokenmill.runtime.client import connect
-from tokenmill.runtime.runner import ShardRunner
-from tokenmill.runtime.server import start_watchdog
+from tokenmill.runtime.prefect import internals
+from tokenmill.runtime.prefect.client import connect
+from tokenmill.runtime.prefect.server import start_watchdog
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 def test_no_other_module_touches_them():
@@ -68,7 +68,7 @@ def test_the_internal_logger_has_a_handler_of_its_own():
 
 def test_migrating_makes_the_tables_and_no_rows(tmp_path):
     machine = Machine(tmp_path, DO_NOT_TRACK="1")
-    program = "import asyncio; from tokenmill.runtime.internals import migrate; asyncio.run(migrate())"
+    program = "import asyncio; from tokenmill.runtime.prefect.internals import migrate; asyncio.run(migrate())"
     machine.run("-c", program, command=[sys.executable])
     with closing(sqlite3.connect(machine.home / "prefect.db")) as database:
         tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]

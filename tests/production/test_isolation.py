@@ -13,7 +13,7 @@ from tests.support import byte_ids, read_megatron, run_cli, sample_texts, wait_u
 from tokenmill import Recipe, TokenmillError, build
 from tokenmill.engine.output import write
 from tokenmill.engine.storage import lease
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from prefect import flow, task
 from prefect.cache_policies import INPUTS
 from prefect.context import FlowRunContext
 
-from tokenmill.runtime.runner import ShardRunner
+from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 def test_cached_results_stay_out_of_the_memory_that_threads_share_without_a_lock(prefect_url, tmp_path):

@@ -123,7 +123,7 @@ def test_an_unreachable_server_is_a_short_message_without_its_password(machine):
 
 def test_a_server_that_is_lost_midway_is_a_short_message_and_the_build_resumes(machine):
     port = free_port()
-    code = "import socket, threading; from tokenmill.runtime.embedded import serve; "
+    code = "import socket, threading; from tokenmill.runtime.prefect.embedded import serve; "
     code += f"s = socket.create_server(('127.0.0.1', {port})); print(flush=True); serve(s, threading.Lock(), ui=False)"
     with machine.start("-c", code, command=[sys.executable], DO_NOT_TRACK="1") as server:
         server.stdout.readline()

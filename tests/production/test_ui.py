@@ -10,7 +10,7 @@ import pytest
 from tests.production.processes import api_of, stored_shards
 from tests.support import data_files, read_json, sample_texts, stage_counts, wait_until, write_jsonl
 from tokenmill import Recipe
-from tokenmill.runtime.forms import FORMS
+from tokenmill.runtime.prefect.forms import FORMS
 
 
 @pytest.fixture

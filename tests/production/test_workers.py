@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import wait_until
 from tokenmill.engine.core.errors import TransientError
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_workers_start_only_as_needed():
 
 def test_a_worker_in_a_long_native_call_ends_with_its_parent():
     script = (
-        "import os; from tokenmill.runtime.workers import LocalWorkers; "
+        "import os; from tokenmill.runtime.workers.local import LocalWorkers; "
         "LocalWorkers(1).run('compute', lambda: print(os.getpid(), flush=True) or sum(range(10**12)))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

@@ -10,7 +10,7 @@ from tests.sources.kit import job_for, jsonl, parquet, read_all, rows_of
 from tests.sources.servers import HubHandler, commit_of, serving
 from tests.support import byte_ids, read_json, read_megatron, run_cli, sample_texts
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 TEXTS = sample_texts(40)
 PLAIN = {

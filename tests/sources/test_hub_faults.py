@@ -28,7 +28,7 @@ from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.sources.backends import Found
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.tokenizers import resolve
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 LARGE = gzip.compress(jsonl(rows_of(TEXTS)))
 SPENT = 402, {"X-Error-Code": "EgressLimitReached"}

@@ -13,7 +13,7 @@ from tests.support import byte_ids, read_json, read_megatron, run_cli, write_jso
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.sources.listing.source import list_all
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 NAMES = ["a.jsonl", "sub/b.jsonl", "z.txt"]
 

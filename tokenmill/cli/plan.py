@@ -19,7 +19,7 @@ def command(as_json: bool, **options: Any) -> None:
     """
     recipe = recipe_from(options)
     from tokenmill.engine.pipeline.planning.plan import make_plan
-    from tokenmill.runtime.workers import usable_cores
+    from tokenmill.runtime.workers.local import usable_cores
 
     plan = make_plan(recipe, usable_cores())
     if as_json:

@@ -18,12 +18,12 @@ def command(recipe: Path, cron: str, timezone: str, settle: str | None, port: in
     Each run tokenizes only what is new. Runs never overlap. The UI shows them, as with `tokenmill ui`.
     """
     recipe_from({"recipe": recipe, "settle": settle})  # A mistake should show now, not at night.
-    from tokenmill.runtime.server import import_prefect_privately
+    from tokenmill.runtime.prefect.server import import_prefect_privately
 
     import_prefect_privately()
     from tokenmill.flows.scheduled import scheduled_flow
-    from tokenmill.runtime.deployments import scheduled_deployment
-    from tokenmill.runtime.serving import serve
+    from tokenmill.runtime.prefect.deployments import scheduled_deployment
+    from tokenmill.runtime.prefect.serving import serve
 
     deployment = scheduled_deployment(scheduled_flow, recipe, cron, timezone, settle)
     serve([deployment], port=port, at_once=1, greeting=f"Running {recipe} at {cron} ({timezone}).")

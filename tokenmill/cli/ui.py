@@ -15,13 +15,13 @@ def command(port: int | None) -> None:
 
     Starts a Prefect server on this machine, behind a generated password, unless PREFECT_API_URL names one.
     """
-    from tokenmill.runtime.server import import_prefect_privately
+    from tokenmill.runtime.prefect.server import import_prefect_privately
 
     import_prefect_privately()
     from tokenmill.flows.form import form_flow
-    from tokenmill.runtime.deployments import form_deployment
-    from tokenmill.runtime.forms import FORMS
-    from tokenmill.runtime.serving import serve
+    from tokenmill.runtime.prefect.deployments import form_deployment
+    from tokenmill.runtime.prefect.forms import FORMS
+    from tokenmill.runtime.prefect.serving import serve
 
     deployments = [form_deployment(form_flow, form) for form in FORMS]
     serve(deployments, port=port, at_once=None, greeting="Choose a deployment, then Run and Custom run.")

@@ -44,7 +44,7 @@ def source_of(name: str, config: str | None = None) -> dict[str, Any]:
 
 def usable_workers(asked: int | None) -> int | None:
     """The old scripts were slow, so users ask for more workers than there are cores. Negatives count as joblib's."""
-    from tokenmill.runtime.workers import usable_cores
+    from tokenmill.runtime.workers.local import usable_cores
 
     if not asked:
         return None

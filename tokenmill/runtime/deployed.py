@@ -16,10 +16,10 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.storage.lease import Owner
-from tokenmill.runtime import runs
-from tokenmill.runtime.client import name_of_server
-from tokenmill.runtime.internals import flush_senders
-from tokenmill.runtime.server import start_watchdog
+from tokenmill.runtime.prefect import flow_runs
+from tokenmill.runtime.prefect.client import name_of_server
+from tokenmill.runtime.prefect.internals import flush_senders
+from tokenmill.runtime.prefect.server import start_watchdog
 from tokenmill.runtime.session import Session, open_session
 from tokenmill.runtime.terminal import printable
 
@@ -59,14 +59,14 @@ def deployed_session(recipe: Recipe) -> Iterator[Session]:
         recipe = on_a_schedule(recipe)
     ours = {"id": {"any_": [str(context.flow_run.id)]}}
     failure = None
-    with start_watchdog() as watchdog, runs.watched(watchdog, name_of_server(str(context.client.api_url)), ours):
+    with start_watchdog() as watchdog, flow_runs.watched(watchdog, name_of_server(str(context.client.api_url)), ours):
         try:
             with open_session(recipe, _RunLog()) as session:
                 yield session
         except BaseException as error:  # The flow's own state is for Prefect to set, not for the watchdog.
             failure = error
         flush_senders()
-        runs.wait_until_none_open(context.client, ours)  # type: ignore[arg-type]
+        flow_runs.wait_until_none_open(context.client, ours)  # type: ignore[arg-type]
     if failure:
         raise failure
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.server import exit_on_sigterm, privately, start_watchdog, without_collection
+from tokenmill.runtime.prefect.server import exit_on_sigterm, privately, start_watchdog, without_collection
 from tokenmill.runtime.session import open_session
 
 
@@ -20,7 +20,7 @@ def launch(recipe: Recipe, reporter: Reporter) -> Iterator[Callable[..., Any]]:
             stack.enter_context(open_session(recipe, reporter))
         watchdog = stack.enter_context(start_watchdog())
         with without_collection():
-            from tokenmill.runtime.client import connect
+            from tokenmill.runtime.prefect.client import connect
 
         def run(flow: Any, *arguments: Any) -> Any:
             with connect(watchdog) as connection, open_session(recipe, reporter) if recipe.secret else nullcontext():

@@ -15,7 +15,7 @@ from tokenmill.engine.pipeline.resolve import warm_up
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import build_secrets
-from tokenmill.runtime.workers import LocalWorkers, Workers
+from tokenmill.runtime.workers.local import LocalWorkers, Workers
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _workers_to_warm(recipe: Recipe, known_size: int) -> int:
 def _load_secrets(recipe: Recipe) -> dict[str, str]:
     if not recipe.secret:
         return {}
-    from tokenmill.runtime.client import read_secret
+    from tokenmill.runtime.prefect.client import read_secret
 
     return {variable: read_secret(block) for variable, block in (each.split("=") for each in recipe.secret)}
 
@@ -61,7 +61,7 @@ def _start_workers(job: Job, secrets: dict[str, str], reporter: Reporter) -> Wor
     if not job.recipe.cluster:
         reporter.begin("Starting")
         return LocalWorkers(job.recipe.workers, environment=secrets)
-    from tokenmill.runtime.cluster import ClusterWorkers
+    from tokenmill.runtime.workers.dask import ClusterWorkers
 
     workers = ClusterWorkers(job, secrets)
     reporter.begin("Starting" if workers.threads else "Waiting for the cluster's first worker")

@@ -24,14 +24,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.runtime.watchdog import NO_TELEMETRY
-
 import tokenmill.engine
 from tests.production.faults import kinds
 from tests.production.faults.forked import Plan, run_build
 from tests.support import sample_texts, write_jsonl
 from tokenmill import Recipe
 from tokenmill.engine.recipe.job import CACHE_FOLDER
+from tokenmill.runtime.prefect.watchdog import NO_TELEMETRY
 
 RECIPES = {
     "megatron": {"validation": 0.2},
@@ -144,7 +143,7 @@ def import_everything():
 
     for module in pkgutil.walk_packages(tokenmill.engine.__path__, "tokenmill.engine."):
         importlib.import_module(module.name)
-    for name in ("tokenmill.flows.build", "tokenmill.runtime.client", "pyarrow.parquet"):
+    for name in ("tokenmill.flows.build", "tokenmill.runtime.prefect.client", "pyarrow.parquet"):
         importlib.import_module(name)
     gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
     gc.freeze()
@@ -153,7 +152,7 @@ def import_everything():
 @contextmanager
 def prefect_server():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = "import socket, sys, threading; from tokenmill.runtime.embedded import serve; "
+        code = "import socket, sys, threading; from tokenmill.runtime.prefect.embedded import serve; "
         code += "serve(socket.socket(fileno=int(sys.argv[1])), threading.Lock(), ui=False)"
         command = [sys.executable, "-c", code, str(listener.fileno())]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as server:

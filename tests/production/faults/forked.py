@@ -22,7 +22,7 @@ import psutil
 
 from tokenmill import TokenmillError, build
 from tokenmill.engine.core.errors import TransientError
-from tokenmill.runtime import worker, workers
+from tokenmill.runtime.workers import local, process
 
 _SPARE_WORKERS = 6
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.truncate")
@@ -126,17 +126,17 @@ def _fork_workers():
             os.dup2(lifeline, 0)
             for descriptor in (held, ours.detach(), *(each for _, *both in spare for each in both)):
                 os.close(descriptor)
-            worker.main(theirs.detach())
+            process.main(theirs.detach())
         theirs.close()
         os.close(lifeline)
         spare.append((pid, ours.detach(), held))
 
-    class Forked(workers.Worker):
+    class Forked(local.Worker):
         def __init__(self, *_):
             pid, descriptor, _ = spare.pop()
             self._process, self._connection, self._warming = _Child(pid), Connection(descriptor), False
 
-    workers.Worker = Forked
+    local.Worker = Forked
 
 
 class _Child:

@@ -102,7 +102,7 @@ def server_lost(rng, site):
     def strike(step):
         for child in psutil.Process(step.flow).children():
             with suppress(psutil.NoSuchProcess):
-                if "tokenmill.runtime.watchdog" in " ".join(child.cmdline()):
+                if "tokenmill.runtime.prefect.watchdog" in " ".join(child.cmdline()):
                     child.kill()
 
     return Plan(once(strike), rng.choice(["flow", "workers"]), prepare=lambda: os.environ.pop("PREFECT_API_URL"))

@@ -20,11 +20,11 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill import __version__
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.runtime import runs
-from tokenmill.runtime.internals import INTERNAL_LOGGER, flush_senders
-from tokenmill.runtime.runner import ShardRunner
-from tokenmill.runtime.server import Shared, in_a_run
-from tokenmill.runtime.watchdog import Watchdog
+from tokenmill.runtime.prefect import flow_runs
+from tokenmill.runtime.prefect.internals import INTERNAL_LOGGER, flush_senders
+from tokenmill.runtime.prefect.server import Shared, in_a_run
+from tokenmill.runtime.prefect.task_runner import ShardRunner
+from tokenmill.runtime.prefect.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
@@ -48,7 +48,7 @@ class Connection:
         flow, runner = copy.copy(flow), ShardRunner()
         flow.version, flow.task_runner = f"{__version__}+{secrets.token_hex(6)}", runner  # type: ignore[assignment]
         ours = {"flow_version": {"any_": [flow.version]}}
-        with runs.watched(self.watchdog, self.server, ours):
+        with flow_runs.watched(self.watchdog, self.server, ours):
             try:
                 result = flow(*arguments)
             except httpx.HTTPError:
@@ -61,12 +61,12 @@ class Connection:
             self._complete_record(ours, runner)
         raise failure
 
-    def _complete_record(self, ours: runs.Filter, runner: ShardRunner) -> None:
+    def _complete_record(self, ours: flow_runs.Filter, runner: ShardRunner) -> None:
         """A server may drop events, or be far behind with them. Those task runs get the states that they ended in."""
         with suppress(httpx.HTTPStatusError):  # Such as a rate limit, which must not hide how the build ended.
-            if not runs.wait_until_recorded(self.client, ours, runner.started):
-                runs.end_task_runs(self.client, ours, lambda task_run: runner.failed.get(task_run, "COMPLETED"))
-            runs.close_runs(self.client, ours)
+            if not flow_runs.wait_until_recorded(self.client, ours, runner.started):
+                flow_runs.end_task_runs(self.client, ours, lambda task_run: runner.failed.get(task_run, "COMPLETED"))
+            flow_runs.close_runs(self.client, ours)
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def connect(watchdog: Watchdog) -> Iterator[Connection]:
             stack.enter_context(temporary_settings(_settings_for(watchdog if embedded else None, url)))
             stack.callback(_quiet.reset, _quiet.set(True))
             stack.enter_context(_silencer)
-        server = runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
+        server = flow_runs.EMBEDDED if embedded else name_of_server(url or "ephemeral")
         try:
             hooks = None if nested else {"event_hooks": _Breaker(watchdog if embedded else None).hooks}
             # Given to the context, the hooks would make every task build two clients of its own, TLS and all.
@@ -91,7 +91,7 @@ def connect(watchdog: Watchdog) -> Iterator[Connection]:
             raise TokenmillError(_unreachable(watchdog if embedded else None, server, error)) from None
         if not nested:
             stack.enter_context(_senders)
-        runs.close_dead_runs(client, server)
+        flow_runs.close_dead_runs(client, server)
         try:
             yield Connection(client, watchdog, server)
         except httpx.HTTPError as error:

@@ -7,7 +7,7 @@ from uuid import UUID
 from prefect.context import FlowRunContext
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from tokenmill.runtime.internals import forget_cancel_events, forget_result
+from tokenmill.runtime.prefect.internals import forget_cancel_events, forget_result
 
 
 class ShardRunner(ThreadPoolTaskRunner[Any]):

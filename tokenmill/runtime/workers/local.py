@@ -71,7 +71,7 @@ class Worker:
         with theirs:
             # In a group of its own, so that Ctrl-C reaches only the flow's process, which decides what happens.
             self._process = start_python(
-                "tokenmill.runtime.worker",
+                "tokenmill.runtime.workers.process",
                 theirs.fileno(),
                 env={**_ENVIRONMENT, **environment},
                 cwd=directory,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.engine.core.step import Lane
-from tokenmill.runtime.workers import LocalWorkers
+from tokenmill.runtime.workers.local import LocalWorkers
 
 # Those that decide a build's bytes.
 _LIBRARIES = (

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tokenmill.runtime.watchdog import EXPLAINED
+from tokenmill.runtime.prefect.watchdog import EXPLAINED
 
 
 def query(path: Path, statement: str) -> list[Any]:

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from typing import Generic, TypeVar
 
 from tokenmill.engine.core.garbage import collector_paused
-from tokenmill.runtime.watchdog import Role, Watchdog
+from tokenmill.runtime.prefect.watchdog import Role, Watchdog
 
 Value = TypeVar("Value")
 

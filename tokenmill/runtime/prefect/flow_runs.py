@@ -22,7 +22,7 @@ from prefect.settings import get_current_settings
 
 from tokenmill.engine.core.files import write_atomically
 from tokenmill.engine.storage.lease import Owner
-from tokenmill.runtime.watchdog import Watchdog
+from tokenmill.runtime.prefect.watchdog import Watchdog
 
 Filter = dict[str, Any]
 """Picks flow runs, in the terms of Prefect's API."""

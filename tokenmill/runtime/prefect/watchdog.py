@@ -95,7 +95,7 @@ def main(role: Role, descriptor: str) -> None:
     try:
         for note, settings in notes.items():
             if settings and Path(note).exists():
-                from tokenmill.runtime.runs import close_for_dead_build
+                from tokenmill.runtime.prefect.flow_runs import close_for_dead_build
 
                 close_for_dead_build(note, settings)
     finally:
@@ -110,7 +110,7 @@ def _serve(role: Role, listener: socket.socket, unstoppable: threading.Lock) -> 
         if role == "serve-unless-configured" and get_current_settings().api.url:
             listener.close()
             return
-        from tokenmill.runtime.embedded import serve
+        from tokenmill.runtime.prefect.embedded import serve
 
         serve(listener, unstoppable, ui=role == "serve-ui")
     except BaseException as error:

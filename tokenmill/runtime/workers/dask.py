@@ -18,8 +18,8 @@ from tokenmill.engine.core.errors import TokenmillError, TransientError, import_
 from tokenmill.engine.core.step import Lane
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import scheme_of
-from tokenmill.runtime import node
-from tokenmill.runtime.workers import Result, result_of
+from tokenmill.runtime.workers import dask_node
+from tokenmill.runtime.workers.local import Result, result_of
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 1
@@ -38,8 +38,8 @@ class ClusterWorkers:
             self._client = asyncio.run_coroutine_threadsafe(self._connect(), self._loop).result()
             stack.callback(self._disconnect)
             paths = [stack.enter_context(_probe(folder)) for folder in _shared_folders(job)] + _local_inputs(job)
-            self._requirements = node.WorkerRequirements(
-                self._client.id, node.installed_versions(), paths, str(Path.cwd()), dict(environment)
+            self._requirements = dask_node.WorkerRequirements(
+                self._client.id, dask_node.installed_versions(), paths, str(Path.cwd()), dict(environment)
             )
             self._wait(self._refuse_unfit())
             self.threads = self._wait(self._count_threads())
@@ -54,7 +54,7 @@ class ClusterWorkers:
 
     def run(self, lane: Lane, work: Callable[..., Result], *arguments: Any) -> Result:
         reply = self._wait(
-            self._submit(node.RemoteCall(self._requirements, lane, cloudpickle.dumps((work, arguments))))
+            self._submit(dask_node.RemoteCall(self._requirements, lane, cloudpickle.dumps((work, arguments))))
         )
         if isinstance(reply, str):
             raise TokenmillError(f"A worker that joined the cluster cannot take part. {reply}.")
@@ -102,7 +102,7 @@ class ClusterWorkers:
             if answer != ours and not isinstance(answer, OSError)  # A worker may be leaving just now.
         }
         if not problems:
-            answers = await self._client.run(node.check_worker, self._requirements, on_error="return")
+            answers = await self._client.run(dask_node.check_worker, self._requirements, on_error="return")
             problems = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
         if problems:
             worker, problem = min(problems.items())
@@ -119,11 +119,11 @@ class ClusterWorkers:
                 self.threads = await self._count_threads()
             await asyncio.sleep(_SECONDS_BETWEEN_COUNTS)
 
-    async def _submit(self, errand: node.RemoteCall) -> bytes | str:
+    async def _submit(self, errand: dask_node.RemoteCall) -> bytes | str:
         key = f"tokenmill-{errand.lane}-{secrets.token_hex(16)}"
         try:
             # Compute waits for what the other lane brings, so that lane goes first.
-            return await self._client.submit(node.run_call, errand, key=key, priority=int(errand.lane == "io"))
+            return await self._client.submit(dask_node.run_call, errand, key=key, priority=int(errand.lane == "io"))
         except self._distributed.KilledWorker:
             raise TransientError("Several of the cluster's workers died while they had this task.") from None
         except ImportError as error:
@@ -136,7 +136,9 @@ class ClusterWorkers:
             if self._closed and self._client.status == "running":
                 # A worker that misses this notices soon that the build is gone.
                 with suppress(Exception):
-                    await asyncio.wait_for(self._client.run(node.shutdown_pool, self._client.id, on_error="ignore"), 5)
+                    await asyncio.wait_for(
+                        self._client.run(dask_node.shutdown_pool, self._client.id, on_error="ignore"), 5
+                    )
             await self._client.close()
 
         wait([asyncio.run_coroutine_threadsafe(disconnect(), self._loop)], 10)

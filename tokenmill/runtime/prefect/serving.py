@@ -16,12 +16,12 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.storage.lease import Owner
-from tokenmill.runtime import runs
-from tokenmill.runtime.client import Connection, connect, name_of_server
 from tokenmill.runtime.deployed import SERVED_BY
-from tokenmill.runtime.deployments import Deployment, cancel_unclaimed_forms
-from tokenmill.runtime.server import environment, exit_on_sigterm, new_password, private_environment
-from tokenmill.runtime.watchdog import NO_TELEMETRY, Watchdog
+from tokenmill.runtime.prefect import flow_runs
+from tokenmill.runtime.prefect.client import Connection, connect, name_of_server
+from tokenmill.runtime.prefect.deployments import Deployment, cancel_unclaimed_forms
+from tokenmill.runtime.prefect.server import environment, exit_on_sigterm, new_password, private_environment
+from tokenmill.runtime.prefect.watchdog import NO_TELEMETRY, Watchdog
 
 DEFAULT_PORT = 4200
 _SECONDS_BETWEEN_POLLS = 1
@@ -50,7 +50,7 @@ def serve(deployments: list[Deployment], *, port: int | None, at_once: int | Non
         registered = [str(deployment.register(runner, connection.client)) for deployment in deployments]
         # On the user's server, another machine may be serving the same deployments.
         if not own_server:
-            stack.enter_context(runs.watched(watchdog, connection.server, {"deployment_id": {"any_": registered}}))
+            stack.enter_context(flow_runs.watched(watchdog, connection.server, {"deployment_id": {"any_": registered}}))
             cancel_unclaimed_forms(connection.client)
         without_forms = not own_server and all(deployment.cron for deployment in deployments)
         asyncio.run(_run(runner, connection, f"{greeting}\n{access}\nCtrl-C stops it.", without_forms))
@@ -72,7 +72,7 @@ def _shown(watchdog: Watchdog) -> Iterator[str]:
     if sys.stdout.isatty():
         yield f"Password: {watchdog.password}"
         return
-    with tempfile.NamedTemporaryFile("w", dir=runs.host_folder(), prefix="password-") as file:
+    with tempfile.NamedTemporaryFile("w", dir=flow_runs.host_folder(), prefix="password-") as file:
         print(watchdog.password, file=file, flush=True)
         yield f"The password is in {file.name}"
 
@@ -87,7 +87,7 @@ async def _run(runner: Runner, connection: Connection, greeting: str, without_fo
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     print(greeting, flush=True)
     while not (stop.is_set() or running.done()):
-        if connection.server == runs.EMBEDDED and (failure := connection.watchdog.failure(0)):
+        if connection.server == flow_runs.EMBEDDED and (failure := connection.watchdog.failure(0)):
             running.cancel()
             raise TokenmillError(f"The Prefect server stopped: {failure}.")
         if without_forms:  # The UI still shows those of an earlier `tokenmill ui`.

@@ -17,9 +17,9 @@ from sqlalchemy import Engine
 from sqlalchemy.event import listen
 
 from tokenmill.engine.storage.lock import hold
-from tokenmill.runtime import database
-from tokenmill.runtime.internals import EVENTS_PER_WRITE, Recording, migrate
-from tokenmill.runtime.runs import host_folder
+from tokenmill.runtime.prefect import database
+from tokenmill.runtime.prefect.flow_runs import host_folder
+from tokenmill.runtime.prefect.internals import EVENTS_PER_WRITE, Recording, migrate
 
 # SQLite keeps this number in the file, so that migrations are checked once for each release of Prefect.
 _SCHEMA_MARK = xxhash.xxh32_intdigest(prefect.__version__.encode()) >> 1

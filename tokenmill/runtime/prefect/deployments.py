@@ -18,8 +18,8 @@ from pydantic import ValidationError
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
-from tokenmill.runtime.forms import FORMS, Form, Schema
-from tokenmill.runtime.runs import post
+from tokenmill.runtime.prefect.flow_runs import post
+from tokenmill.runtime.prefect.forms import FORMS, Form, Schema
 
 _CRON_SLUG = "tokenmill-serve"
 """Tells the schedule that --cron gave from those that the user added."""

@@ -1,0 +1,1 @@
+"""Operating Prefect: the embedded server, the client, deployments, and the record of runs."""
