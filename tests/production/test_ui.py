@@ -144,12 +144,13 @@ def test_a_schedule_from_the_dialog_gets_its_preset_and_keeps_its_folder_through
         (added,) = wait_until(lambda: api.deployment("nlp-dataset")["schedules"])
 
     write_jsonl(machine.folder / "elsewhere/a.jsonl", ["Another text."])
-    with machine.serving("ui", inside="elsewhere") as api:
+    with machine.serving("ui", inside="elsewhere", PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS="3") as api:
         (kept,) = api.deployment("nlp-dataset")["schedules"]
         assert kept["active"] and kept["schedule"] == added["schedule"]
         assert kept["parameters"]["recipe"] == added["parameters"]["recipe"]
         path = f"/deployments/{kept['deployment_id']}/schedules/{kept['id']}"
-        wait_until(lambda: api.http.patch(path, json={"schedule": {"interval": 10}}).is_success)
+        sooner = {"schedule": {"interval": 10}, "parameters": kept["parameters"]}
+        wait_until(lambda: api.http.patch(path, json=sooner).is_success)
         by_hand = {"sources": ["a.jsonl"], "tokenizer": "bytes", "out": "rows", "seq_len": 4, "test": 0}
         api.wait_for(api.start("nlp-dataset", recipe=by_hand), "COMPLETED")
         wait_until(lambda: (machine.folder / "out/run.json").exists())
