@@ -1,9 +1,11 @@
 """What the rest of a build knows of a tokenizer."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+_NOT_IN_KEY = ("name", "folder", "notes")
 
 
-class Tokenizer(Struct, kw_only=True):
+class Tokenizer(Struct, kw_only=True, frozen=True):
     """All that a build knows of a tokenizer. Loading it from `folder` needs no network."""
 
     name: str
@@ -38,5 +40,5 @@ class Tokenizer(Struct, kw_only=True):
 
     @property
     def identity(self) -> object:
-        """All that decides the bare ids of a text, for the store's key."""
-        return self.fingerprint, self.engine, float(self.dropout), self.dropout_seed, self.right_to_left
+        """All that can change a result. A stage that writes the name must hold it in its own settings."""
+        return {field: value for field, value in structs.asdict(self).items() if field not in _NOT_IN_KEY}

@@ -42,7 +42,7 @@ def settings_key(job: Job) -> str:
     recipe = job.recipe
     return key_of(
         CACHE_VERSION,
-        [tokenizer.identity for tokenizer in job.tokenizers],
+        [(t.fingerprint, t.engine, float(t.dropout), t.dropout_seed, t.right_to_left) for t in job.tokenizers],
         [recipe.units, unit_kind(job).settings(job)],
         [recipe.special_tokens == "parse", recipe.keep_blank, recipe.truncate_chars, recipe.paired],
         # Dropout spares held-out documents, so only with it does the split change any ids.
