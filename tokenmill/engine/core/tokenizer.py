@@ -2,6 +2,8 @@
 
 from msgspec import Struct, structs
 
+from tokenmill.engine.core.files import key_of
+
 _NOT_IN_KEY = ("name", "folder", "notes")
 
 
@@ -39,6 +41,6 @@ class Tokenizer(Struct, kw_only=True, frozen=True):
     right_to_left: bool = False
 
     @property
-    def identity(self) -> object:
+    def identity(self) -> str:
         """All that can change a result. A stage that writes the name must hold it in its own settings."""
-        return {field: value for field, value in structs.asdict(self).items() if field not in _NOT_IN_KEY}
+        return key_of({field: value for field, value in structs.asdict(self).items() if field not in _NOT_IN_KEY})
