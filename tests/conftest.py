@@ -1,16 +1,22 @@
+import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import urllib.request
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from tests.support import free_port, wait_until
+from tests.helpers.builds import free_port, sample_texts, wait_until, write_jsonl
+from tests.helpers.http_servers import serving
+from tests.helpers.processes import Machine
 
 # Prefect reads its settings at import, so they are in place before any test module loads.
 _HOME = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
@@ -124,3 +130,79 @@ def tiny_piles(monkeypatch):
         monkeypatch.setattr("tokenmill.engine.shaping.interleave.CAPACITY", 30_000)
 
     return shrink
+
+
+@pytest.fixture
+def cli():
+    """Run a command in this process. With --json among the arguments, `.json` is what it printed."""
+    from tokenmill.cli import tokenmill
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(tokenmill, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        result.json = json.loads(result.stdout) if "--json" in arguments else None
+        return result
+
+    return run
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_jsonl(tmp_path / "corpus.jsonl", sample_texts(120))
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def first_builds(tmp_path_factory):
+    """Three builds that started at the same moment on a fresh home."""
+    machine = Machine(tmp_path_factory.mktemp("fresh"))
+    write_jsonl(machine.folder / "a.jsonl", sample_texts(300))
+    builds = [
+        machine.start("build", "a.jsonl", "--tokenizer", "bytes", "--out", out, "--shard-size", "5kB", "--workers", 1)
+        for out in "xyz"
+    ]
+    return machine, [(*build.communicate(), build.returncode) for build in builds]
+
+
+@pytest.fixture
+def machine(tmp_path, first_builds):
+    """With a.jsonl, and with an empty database, which is quicker to copy than to make."""
+    machine = Machine(tmp_path)
+    shutil.copytree(first_builds[0].home, machine.home)
+    shutil.copy(first_builds[0].folder / "a.jsonl", tmp_path)
+    with closing(sqlite3.connect(machine.database)) as database:
+        database.executescript("PRAGMA foreign_keys = ON; DELETE FROM flow_run")
+    yield machine
+    machine.switch_off()
+
+
+@pytest.fixture
+def read(tmp_path):
+    """`read(sources, **options)` gives the records that a build would tokenize, and the bad ones."""
+    from tests.helpers.source_files import job_for, read_all
+
+    return lambda source, **options: read_all(job_for(tmp_path / "out", source, **{"on_bad_record": "skip", **options}))
+
+
+@pytest.fixture(params=[None, 200], ids=["whole", "cut"])
+def read_any(read, request):
+    """The same, once with files as they are and once in tiny shards."""
+    return lambda source, **options: read(source, shard_size=request.param, **options)
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    """Retry at once. Returns the list of the waits that were asked for."""
+    waits = []
+    monkeypatch.setattr("tokenmill.engine.core.retries.sleep", waits.append)
+    return waits
+
+
+@pytest.fixture
+def web():
+    with serving() as server:
+        yield server

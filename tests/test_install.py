@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.installing import ROOT, install, site_packages
-from tests.support import read_json
+from tests.helpers.builds import read_json
+from tests.helpers.installing import ROOT, install, site_packages
 from tests.test_docs import blocks
 
 HIDE_EXTRAS = "import sys\nsys.modules.update(dict.fromkeys(['torch', 'tensorflow', 's3fs', 'gcsfs', 'distributed']))\n"

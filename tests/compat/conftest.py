@@ -1,7 +1,7 @@
 import pytest
 from sentencepiece import SentencePieceTrainer
 
-from tests.support import sample_texts
+from tests.helpers.builds import sample_texts
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from transformers import AutoTokenizer
 
-from tests.support import sample_texts, write_jsonl
+from tests.helpers.builds import sample_texts, write_jsonl
 from tokenmill import TokenmillError
 from tokenmill.compat import camembert, shard_data
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import write_jsonl
+from tests.helpers.builds import write_jsonl
 from tokenmill import TokenmillError
 from tokenmill.compat.common import drop_in_recipe, run
 from tokenmill.engine.storage.manifest_dirs import find_home, home_beside, home_inside

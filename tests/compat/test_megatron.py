@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
 
-from tests.support import GPT2, TOKENMILL, read_json, read_megatron, sample_texts, write_jsonl
+from tests.helpers.builds import GPT2, TOKENMILL, read_json, read_megatron, sample_texts, write_jsonl
 from tokenmill import TokenmillError
 from tokenmill.compat import megatron, megatron_preprocess_data
 

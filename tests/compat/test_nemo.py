@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
 
-from tests.support import read_json, sample_texts
+from tests.helpers.builds import read_json, sample_texts
 from tokenmill import TokenmillError
 from tokenmill.compat import MTDataPreproc, nemo_mt
 

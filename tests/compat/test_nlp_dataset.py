@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from tests.support import GPT2, read_json, sample_texts, stage_counts, write_jsonl
+from tests.helpers.builds import GPT2, read_json, sample_texts, stage_counts, write_jsonl
 from tokenmill.compat import NLPDataset, get_dataloader
 
 TRAIN, TEST = [*sample_texts(30), "", " ", "a <|endoftext|> b"], sample_texts(8, seed=1)

@@ -1,8 +1,8 @@
 import pytest
 from transformers import AutoTokenizer
 
-from tests.s3server import s3_server
-from tests.support import GPT2, read_megatron, write_jsonl
+from tests.helpers.builds import GPT2, read_megatron, write_jsonl
+from tests.helpers.s3_server import s3_server
 from tokenmill.compat import NLPDataset, megatron_preprocess_data
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from tests.support import write_jsonl
+from tests.helpers.builds import write_jsonl
 
 ENGLISH = (
     "the a mill river grain wheel stone turns grinds carries slowly under over miller flour 1847 it's café 水車 🌾"

@@ -17,7 +17,7 @@ import pytest
 
 from tests.compatibility import inputs
 from tests.compatibility.cases import CASES, LARGE_CASES
-from tests.support import read_json
+from tests.helpers.builds import read_json
 from tokenmill import Recipe
 from tokenmill.engine.recipe.output_rules import PACKINGS
 

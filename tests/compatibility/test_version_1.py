@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from tests.support import byte_ids, data_files, read_json, write_jsonl
+from tests.helpers.builds import byte_ids, data_files, read_json, write_jsonl
 from tokenmill.cli import tokenmill
 from tokenmill.loaders import TokenDataset
 

@@ -3,7 +3,7 @@
 import pytest
 from sentencepiece import SentencePieceProcessor
 
-from tests.support import sample_texts, write_jsonl
+from tests.helpers.builds import sample_texts, write_jsonl
 from tokenmill import TokenmillError
 from tokenmill.loaders import TokenDataset
 

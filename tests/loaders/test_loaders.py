@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers
 
-from tests.formats.readers import EOS, PAD
-from tests.support import byte_ids, sample_texts, write_jsonl
+from tests.helpers.builds import byte_ids, sample_texts, write_jsonl
+from tests.helpers.trainer_readers import EOS, PAD
 from tests.test_docs import ROOT, blocks
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.loaders import TokenDataset, collate, tf_dataset, torch_loader
