@@ -14,7 +14,6 @@ from unittest import mock
 import pytest
 import tokenizers
 from msgspec import structs
-from tokenmill.engine.pipeline.resolving import with_tokenizers
 
 from tests.engine.sources.test_hub import DATA_SETS, PLAIN, TEXTS, environment, set_environment
 from tests.helpers.builds import run_cli
@@ -28,6 +27,7 @@ from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.sources.backends import Found
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.tokenizers import resolve
+from tokenmill.engine.tokenizers.resolving import with_tokenizers
 from tokenmill.runtime.workers.local import LocalWorkers
 
 LARGE = gzip.compress(jsonl(rows_of(TEXTS)))
