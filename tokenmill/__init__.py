@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Recipe": "engine.recipe",
     "Source": "engine.recipe",
-    "TokenmillError": "engine.errors",
+    "TokenmillError": "engine.core.errors",
     "build": "api",
     "train_tokenizer": "train",
 }
