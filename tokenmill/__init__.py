@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["Recipe", "Source", "TokenmillError", "build", "train_tokenizer"]
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "Recipe": "engine.recipe",
     "Source": "engine.recipe",
     "TokenmillError": "engine.core.errors",
@@ -23,6 +23,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # Lazy, because every worker and the server import this package, and need little of it.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
-    return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)
+    return getattr(import_module(f"tokenmill.{_MODULES[name]}"), name)
