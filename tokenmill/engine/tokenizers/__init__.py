@@ -20,7 +20,7 @@ def resolve(job: Job) -> tuple[Tokenizer, ...]:
 
 def warm(tokenizer: Tokenizer, *, parse: bool = False) -> None:
     """Load a tokenizer into this process ahead of its first shard."""
-    from tokenmill.engine.tokenizers.encoding import ShardEncoder
+    from tokenmill.engine.tokenizers.encoder import ShardEncoder
 
     ShardEncoder(tokenizer, parse=parse, seed="", share=1).encode([b"Ready."])
 
@@ -30,7 +30,7 @@ def open_encoder(job: Job, tokenizer: Tokenizer, *, seed: str, share: float, par
 
     `parse` overrides the recipe's --special-tokens.
     """
-    from tokenmill.engine.tokenizers.encoding import ShardEncoder
+    from tokenmill.engine.tokenizers.encoder import ShardEncoder
 
     if parse is None:
         parse = job.recipe.special_tokens == "parse"

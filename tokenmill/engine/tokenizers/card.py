@@ -7,15 +7,15 @@ import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
 
-CARD = "tokenmill.json"
-CARD_VERSION = 1
+INFO_FILE = "tokenmill.json"
+INFO_VERSION = 1
 ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
 
 Kind = Literal["backend", "json", "slow", "sentencepiece", "bytes"]
 
 
 class TokenizerInfo(msgspec.Struct, kw_only=True, frozen=True, eq=False):
-    version: int = CARD_VERSION
+    version: int = INFO_VERSION
     kind: Kind
     """backend: what AutoTokenizer built, as tokenizer.json. json: a tokenizer.json as `tokenizers` reads it.
     slow: one that only transformers can run."""
@@ -29,17 +29,17 @@ class TokenizerInfo(msgspec.Struct, kw_only=True, frozen=True, eq=False):
     remote_code: bool = False
     notes: tuple[str, ...] = ()
     asks_for_bos: Literal[True] | msgspec.UnsetType = msgspec.UNSET
-    """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, so other cards keep their hash."""
+    """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, so other folders keep their hash."""
 
     @classmethod
     def read(cls, folder: Path) -> "TokenizerInfo":
         try:
-            card = msgspec.json.decode((folder / CARD).read_bytes(), type=cls)
+            info = msgspec.json.decode((folder / INFO_FILE).read_bytes(), type=cls)
         except (FileNotFoundError, msgspec.DecodeError):
-            card = None
-        if card is None or card.version != CARD_VERSION:
-            raise TokenmillError(f"{folder / CARD} is missing, damaged or from another version. Build again.")
-        return card
+            info = None
+        if info is None or info.version != INFO_VERSION:
+            raise TokenmillError(f"{folder / INFO_FILE} is missing, damaged or from another version. Build again.")
+        return info
 
     def write(self, folder: Path) -> None:
-        (folder / CARD).write_bytes(msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n")
+        (folder / INFO_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n")

@@ -12,11 +12,11 @@ _LARGEST_TEMPLATE = 1 << 20
 def with_template(job: Job) -> Job:
     """Fix what a job's conversations are rendered with for the whole build, or refuse it before any work."""
     from tokenmill.engine.encode.chat.dates import date_of
-    from tokenmill.engine.encode.chat.dialect import dialect_of
+    from tokenmill.engine.encode.chat.renderer import renderer_of
 
     if job.recipe.chat_template:
         job = replace(job, chat_template=_read_template(Path(job.recipe.chat_template).expanduser()))
-    if dialect_of(job).prints_date and job.recipe.chat_date is None:
+    if renderer_of(job).prints_date and job.recipe.chat_date is None:
         job = replace(job, recipe=job.recipe.model_copy(update={"chat_date": date_of(job.folders)}))
     return job
 

@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.encode.chat.dialect import Dialect, any_of
 from tokenmill.engine.encode.chat.positions import mask_of
+from tokenmill.engine.encode.chat.renderer import Renderer, any_of
 from tokenmill.engine.encode.chat.template import Span
 from tokenmill.engine.sources.readers.conversations import BadConversation, Conversation, is_parts
 from tokenmill.engine.tokenizers.references.fast import AliasedReference
@@ -25,14 +25,14 @@ _BREAK, _ALIAS = f"x{secrets.token_hex(12)}x", f"y{secrets.token_hex(12)}y"
 
 
 class Controls:
-    def __init__(self, dialect: Dialect, *, parse: bool) -> None:
-        self._dialect, self._parse = dialect, parse
-        self._pattern = any_of(dialect.controls)
+    def __init__(self, renderer: Renderer, *, parse: bool) -> None:
+        self._renderer, self._parse = renderer, parse
+        self._pattern = any_of(renderer.controls)
         self._after_first = re.compile(f"(?={self._pattern.pattern})(?s:.)")
-        self._openings = any_of({each[:length] for each in dialect.controls for length in range(1, len(each))})
-        self._longest = max(map(len, dialect.controls), default=0)
-        self._aliases = {} if parse else {each: f"<{_ALIAS}{token}>" for each, token in dialect.controls.items()}
-        escaped = sorted(msgspec.json.encode(each)[1:-1] for each in dialect.controls)
+        self._openings = any_of({each[:length] for each in renderer.controls for length in range(1, len(each))})
+        self._longest = max(map(len, renderer.controls), default=0)
+        self._aliases = {} if parse else {each: f"<{_ALIAS}{token}>" for each, token in renderer.controls.items()}
+        escaped = sorted(msgspec.json.encode(each)[1:-1] for each in renderer.controls)
         # One pattern for each first byte, since only a common start is searched for quickly.
         self._in_json = [
             (first, re.compile(b"|".join(map(re.escape, group)))) for first, group in groupby(escaped, lambda x: x[0])
@@ -69,7 +69,7 @@ class Controls:
 
     @functools.cached_property
     def _reference(self) -> AliasedReference:
-        return AliasedReference(self._dialect.folder, self._dialect.card, self._aliases)
+        return AliasedReference(self._renderer.folder, self._renderer.info, self._aliases)
 
     def encode(self, text: str, spans: list[Span]) -> tuple[Array, Array]:
         """The slow way to ids and a mask, which is right for every text: the reference, with its own offsets."""

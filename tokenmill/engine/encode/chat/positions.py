@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, kernel, offsets_of, ranges
-from tokenmill.engine.encode.chat.dialect import Dialect, TokenizerFile
+from tokenmill.engine.encode.chat.renderer import Renderer, TokenizerFile
 
 _PLAIN, _ADDED, _EATS_SPACE = 0, 1, 2
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -21,12 +21,12 @@ _UNSPELLABLE = b"\xff"
 
 
 class Spellings:
-    def __init__(self, dialect: Dialect) -> None:
-        file = TokenizerFile.read(dialect.folder)
+    def __init__(self, renderer: Renderer) -> None:
+        file = TokenizerFile.read(renderer.folder)
         spell = _byte_level if "ByteLevel" in str([file.pre_tokenizer, file.decoder]) else _metaspace
         vocab = msgspec.json.decode(file.model.vocab)
         pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
-        spellings = [_UNSPELLABLE] * (max([dialect.card.highest_id, *(each.id for each in file.added_tokens)]) + 1)
+        spellings = [_UNSPELLABLE] * (max([renderer.info.highest_id, *(each.id for each in file.added_tokens)]) + 1)
         for piece, token in pieces.items():
             spellings[token] = spell(piece)
         kinds = np.full(len(spellings), _PLAIN, np.uint8)

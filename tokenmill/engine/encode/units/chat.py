@@ -9,8 +9,8 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums
 from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.chat.controls import Controls
-from tokenmill.engine.encode.chat.dialect import Dialect, dialect_of
 from tokenmill.engine.encode.chat.positions import Spellings, mask_of
+from tokenmill.engine.encode.chat.renderer import Renderer, renderer_of
 from tokenmill.engine.encode.chat.template import Span
 from tokenmill.engine.encode.units import Units, hash_texts
 from tokenmill.engine.recipe.job import Job
@@ -42,19 +42,19 @@ class _Rendered:
 
 
 @functools.lru_cache(1)
-def _tools(dialect: Dialect, parse: bool) -> tuple[Controls, Spellings]:
-    return Controls(dialect, parse=parse), Spellings(dialect)
+def _tools(renderer: Renderer, parse: bool) -> tuple[Controls, Spellings]:
+    return Controls(renderer, parse=parse), Spellings(renderer)
 
 
 def encode(
     job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[object], held_out: Array | None = None
 ) -> Units:
-    dialect, parse = dialect_of(job), job.recipe.special_tokens == "parse"
-    controls, spellings = _tools(dialect, parse)
+    renderer, parse = renderer_of(job), job.recipe.special_tokens == "parse"
+    controls, spellings = _tools(renderer, parse)
     rows, bad = [], {}
     for record, value in enumerate(values):
         try:
-            rows.append(_render(dialect, controls, read_conversation(value), job.recipe.train_on, parse))
+            rows.append(_render(renderer, controls, read_conversation(value), job.recipe.train_on, parse))
         except BadConversation as problem:
             rows.append(_Rendered("", [], b""))
             bad[record] = str(problem)
@@ -95,7 +95,9 @@ def encode(
     )
 
 
-def _render(dialect: Dialect, controls: Controls, conversation: Conversation, train_on: str, parse: bool) -> _Rendered:
+def _render(
+    renderer: Renderer, controls: Controls, conversation: Conversation, train_on: str, parse: bool
+) -> _Rendered:
     try:
         canonical = _canonical(conversation)
     except (TypeError, ValueError, RecursionError) as error:
@@ -111,7 +113,7 @@ def _render(dialect: Dialect, controls: Controls, conversation: Conversation, tr
         has_control, conversation = broken != conversation, broken
     replies = [message for message in conversation.messages if message["role"] == "assistant"]
     has_reply = train_on == "all" or any(map(says_something, replies[-1:] if train_on == "last" else replies))
-    return _Rendered(*dialect.render(conversation, plain=plain), canonical, has_control, has_reply)
+    return _Rendered(*renderer.render(conversation, plain=plain), canonical, has_control, has_reply)
 
 
 def _mask(spellings: Spellings, ids: Ragged, texts: list[bytes], rows: list[_Rendered]) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine
+from tokenmill.engine.tokenizers.guards.admission import Verdict
 from tokenmill.engine.tokenizers.guards.scan import PAGE, Scanner
-from tokenmill.engine.tokenizers.guards.verdicts import Verdict
 from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
 from tokenmill.engine.tokenizers.references import Reference
 
@@ -71,12 +71,12 @@ def failing_characters(engine: Engine, reference: Reference, pages: Iterable[int
     return list(map(ord, failed))
 
 
-def probe(engine: Engine, reference: Reference, card: TokenizerInfo) -> Verdict:
+def probe(engine: Engine, reference: Reference, info: TokenizerInfo) -> Verdict:
     characters = failing_characters(engine, reference, FIRST_PAGES)
     if common := [chr(code) for code in characters if chr(code).isascii() and chr(code).isalnum()]:
         return Verdict(refusal=f"differs on {common[0]!r}")
     added = [token["content"] for token in getattr(reference, "spec", {}).get("added_tokens", ())]
-    tokens = sorted({*card.controls, *added})
+    tokens = sorted({*info.controls, *added})
 
     def proven(texts: list[bytes], strings: list[str]) -> list[bytes]:
         scanner = Scanner((), strings, proven=True)
@@ -86,7 +86,7 @@ def probe(engine: Engine, reference: Reference, card: TokenizerInfo) -> Verdict:
 
     contexts = tuple(text.decode() for text in proven([context.encode() for context in _AROUND_A_TOKEN], []))
     strings = _failing(engine, reference, tokens, contexts)
-    phrases = _phrases(reference, card, tokens)
+    phrases = _phrases(reference, info, tokens)
     phrases = [phrase for phrase in phrases if all(ord(character) // PAGE in FIRST_PAGES for character in phrase)]
     texts = proven([phrase.encode() for phrase in phrases], strings)
     if len(wrong := _failures(engine, reference, texts)):
@@ -95,13 +95,13 @@ def probe(engine: Engine, reference: Reference, card: TokenizerInfo) -> Verdict:
     return Verdict(pages=list(FIRST_PAGES), characters=characters, strings=strings)
 
 
-def _phrases(reference: Reference, card: TokenizerInfo, tokens: list[str]) -> list[str]:
+def _phrases(reference: Reference, info: TokenizerInfo, tokens: list[str]) -> list[str]:
     generator = random.Random(0)
     phrases = ["".join(letters) for size in range(4) for letters in product(_ALPHABET, repeat=size)]
     fragments = [*_FRAGMENTS, *generator.sample(tokens, min(len(tokens), 8))]
     phrases += ["".join(generator.choices(fragments, k=generator.randint(2, 10))) for _ in range(1500)]
     # Pieces from all over the vocabulary reach merges and scores that no fixed text would.
-    ordinary = sorted(set(generator.choices(range(card.vocab_size), k=4000)) - set(card.controls.values()))
+    ordinary = sorted(set(generator.choices(range(info.vocab_size), k=4000)) - set(info.controls.values()))
     pieces = reference.pieces(ordinary)
     generator.shuffle(pieces)
     return phrases + ["".join(pieces[start : start + 2]) for start in range(0, len(pieces), 2)]

@@ -7,9 +7,9 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.contract import Encoded
 from tokenmill.engine.tokenizers.engines import Engine
+from tokenmill.engine.tokenizers.guards.admission import Verdict
 from tokenmill.engine.tokenizers.guards.probe import failing_characters
 from tokenmill.engine.tokenizers.guards.scan import GRAIN, Findings, Scanner
-from tokenmill.engine.tokenizers.guards.verdicts import Verdict
 from tokenmill.engine.tokenizers.parts import encode_in_parts, encode_on_reference, lengths_of, rejoined, replaced
 from tokenmill.engine.tokenizers.references import Reference
 

@@ -12,11 +12,11 @@ CONFIG = "tokenizer_config.json"
 
 def record_wanted_bos(published: Path, folder: Path) -> None:
     """Note in a saved tokenizer's folder what the config that was `published` with it asks for."""
-    card = TokenizerInfo.read(folder)
-    if card.prefix or "bos" not in card.roles or not published.is_file():
+    info = TokenizerInfo.read(folder)
+    if info.prefix or "bos" not in info.roles or not published.is_file():
         return
     if json.loads(published.read_bytes()).get("add_bos_token") is True:
-        structs.replace(card, asks_for_bos=True).write(folder)
+        structs.replace(info, asks_for_bos=True).write(folder)
         # The folder is published with the data, and may be given as --tokenizer.
         settings = json.loads((folder / CONFIG).read_bytes()) | {"add_bos_token": True}
         (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")

@@ -23,13 +23,13 @@ def save_sentencepiece(path: Path, folder: Path, *, legacy: bool) -> None:
 
     model = path.read_bytes()
     try:
-        card = describe(model, legacy=legacy) if model else None
+        info = describe(model, legacy=legacy) if model else None
     except RuntimeError:
-        card = None
-    if card is None:
+        info = None
+    if info is None:
         raise TokenmillError(f"{path} is not a SentencePiece model, or is cut short. Check --tokenizer.")
     (folder / MODEL).write_bytes(model)
-    card.write(folder)
+    info.write(folder)
 
 
 def save_json(path: Path, folder: Path) -> None:
@@ -88,7 +88,7 @@ def _save_spec(origin: Path, folder: Path, spec: dict[str, Any], names: dict[str
 
 
 def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: Any = None) -> None:
-    """Write the card for the folder's tokenizer.json, and the settings with which AutoTokenizer opens it."""
+    """Write the info for the folder's tokenizer.json, and the settings with which AutoTokenizer opens it."""
     from tokenmill.engine.tokenizers.references import fast
 
     try:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
+from tokenmill.engine.tokenizers.cache import TokenizerCache
 
 _TRUSTED_SECONDS = 600
 _TIMEOUT_WITH_COPY, _TIMEOUT_WITHOUT = 3, 20
@@ -24,18 +24,18 @@ class Revision(Struct):
     online: bool
 
 
-def revision_of(name: str, shelf: TokenizerCache) -> Revision:
+def revision_of(name: str, cache: TokenizerCache) -> Revision:
     """The newest revision, or the one already fetched if the Hub is out of reach."""
     record = f"{key_of(name)}.revision"
     endpoint = key_of(os.environ.get("HF_ENDPOINT"))
-    known = shelf.read(record, Revision)
+    known = cache.read(record, Revision)
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
 
     from tokenmill.engine.core.retries import with_retries
 
     revision = with_retries(lambda: _ask(name, known, endpoint))
-    shelf.write(record, revision)
+    cache.write(record, revision)
     return revision
 
 

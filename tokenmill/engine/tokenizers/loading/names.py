@@ -7,12 +7,12 @@ from pathlib import Path
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.tokenizers.card import CARD, CARD_VERSION, TokenizerInfo
+from tokenmill.engine.tokenizers.cache import TokenizerCache
+from tokenmill.engine.tokenizers.card import INFO_FILE, INFO_VERSION, TokenizerInfo
 from tokenmill.engine.tokenizers.loading import files
 from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
 from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.loading.hub import Revision, revision_of
-from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 from tokenmill.engine.tokenizers.references.bytes import describe as describe_bytes
 
 LARGEST_FILE = 256 << 20
@@ -45,22 +45,22 @@ _MEGATRON_NAMES = {
 library_version = functools.cache(version)
 
 
-def folder_for(name: str | None, recipe: Recipe, shelf: TokenizerCache, *, legacy: bool) -> Path:
+def folder_for(name: str | None, recipe: Recipe, cache: TokenizerCache, *, legacy: bool) -> Path:
     """The tokenizer's folder, made now unless an earlier build made it from the same content."""
     if name is None or name == "bytes":
-        return shelf.folder(_key("bytes", name), describe_bytes(markers=name is not None).write)
+        return cache.folder(_key("bytes", name), describe_bytes(markers=name is not None).write)
     path = Path(name).expanduser()
     trust = recipe.trust_remote_code
     if path.is_file():
-        return _from_file(path, recipe, shelf, legacy)
+        return _from_file(path, recipe, cache, legacy)
     if path.is_dir():
-        if (path / CARD).is_file():
+        if (path / INFO_FILE).is_file():
             # What an earlier build published.
             kind = TokenizerInfo.read(path).kind
             if kind == "bytes":
-                return folder_for("bytes", recipe, shelf, legacy=False)
+                return folder_for("bytes", recipe, cache, legacy=False)
             if kind == "sentencepiece":
-                return _from_file(path / "tokenizer.model", recipe, shelf, legacy)
+                return _from_file(path / "tokenizer.model", recipe, cache, legacy)
         found = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
         found = [file for file in found if file.suffix not in _NOT_TOKENIZER_FILES and file.is_file()]
         if not any(file.name.endswith(("config.json", "tokenizer.json")) for file in found):
@@ -69,15 +69,15 @@ def folder_for(name: str | None, recipe: Recipe, shelf: TokenizerCache, *, legac
                 "If the tokenizer is a single file, give that file as --tokenizer."
             )
         key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
-        return shelf.folder(key, lambda draft: _save_folder(path, draft, trust))
+        return cache.folder(key, lambda draft: _save_folder(path, draft, trust))
     if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):
         raise TokenmillError(f"There is no tokenizer at {name}. Check the path.")
     if name.startswith("biomegatron"):
         raise TokenmillError(f"{name} is not on the Hub. Give its vocab.txt, with --lowercase or --no-lowercase.")
     repository = _MEGATRON_NAMES.get(name, name)
-    revision = revision_of(repository, shelf)
+    revision = revision_of(repository, cache)
     key = _key("hub", trust, repository, revision.commit)
-    return shelf.folder(key, lambda draft: _save_from_hub(repository, revision, draft, trust))
+    return cache.folder(key, lambda draft: _save_from_hub(repository, revision, draft, trust))
 
 
 def _save_folder(path: Path, draft: Path, trust: bool) -> None:
@@ -93,7 +93,7 @@ def _save_from_hub(repository: str, revision: Revision, draft: Path, trust: bool
         record_wanted_bos(Path(config), draft)
 
 
-def _from_file(path: Path, recipe: Recipe, shelf: TokenizerCache, legacy: bool) -> Path:
+def _from_file(path: Path, recipe: Recipe, cache: TokenizerCache, legacy: bool) -> Path:
     if path.stat().st_size > LARGEST_FILE:
         raise TokenmillError(f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path.")
     content = checksum_range(path)
@@ -102,18 +102,18 @@ def _from_file(path: Path, recipe: Recipe, shelf: TokenizerCache, legacy: bool) 
         if not merges.is_file():
             raise TokenmillError(f"There is no file at --merges {recipe.merges}. Check the path.")
         key = _key("gpt2", content, checksum_range(merges))
-        return shelf.folder(key, lambda draft: files.save_gpt2_vocabulary(path, merges, draft))
+        return cache.folder(key, lambda draft: files.save_gpt2_vocabulary(path, merges, draft))
     if (lowercase := recipe.lowercase) is not None:
         key = _key("bert", content, lowercase)
-        return shelf.folder(key, lambda draft: files.save_bert_vocabulary(path, draft, lowercase=lowercase))
+        return cache.folder(key, lambda draft: files.save_bert_vocabulary(path, draft, lowercase=lowercase))
     if path.suffix.lower() == ".txt":
         raise TokenmillError(f"{path} does not say whether its text is lower-cased. Add --lowercase or --no-lowercase.")
     if path.suffix.lower() == ".json":
         beside = [path.with_name(name) for name in (*files.ROLE_FILES, files.TEMPLATE)]
         key = _key("json", content, _content([file for file in beside if file.is_file()]))
-        return shelf.folder(key, lambda draft: files.save_json(path, draft))
+        return cache.folder(key, lambda draft: files.save_json(path, draft))
     key = _key("sentencepiece", content, legacy)
-    return shelf.folder(key, lambda draft: files.save_sentencepiece(path, draft, legacy=legacy))
+    return cache.folder(key, lambda draft: files.save_sentencepiece(path, draft, legacy=legacy))
 
 
 def _content(paths: list[Path]) -> list[tuple[str, str]]:
@@ -121,4 +121,4 @@ def _content(paths: list[Path]) -> list[tuple[str, str]]:
 
 
 def _key(*parts: object) -> str:
-    return key_of(CARD_VERSION, _CONVERSION, library_version("transformers"), library_version("tokenizers"), *parts)
+    return key_of(INFO_VERSION, _CONVERSION, library_version("transformers"), library_version("tokenizers"), *parts)

@@ -29,5 +29,5 @@ class Reference(Protocol):
         """The text of each id, for display."""
 
 
-def load_reference(folder: Path, card: TokenizerInfo, *, parse: bool) -> Reference:
-    return import_module(f"{__name__}.{_MODULES.get(card.kind, card.kind)}").load(folder, card, parse)
+def load_reference(folder: Path, info: TokenizerInfo, *, parse: bool) -> Reference:
+    return import_module(f"{__name__}.{_MODULES.get(info.kind, info.kind)}").load(folder, info, parse)

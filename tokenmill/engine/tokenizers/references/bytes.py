@@ -40,5 +40,5 @@ def join_characters(pieces: list[bytes]) -> list[str]:
     return [decoder.decode(piece, final=index == len(pieces)) for index, piece in enumerate(pieces, 1)]
 
 
-def load(folder: Path, card: TokenizerInfo, parse: bool) -> BytesReference:
+def load(folder: Path, info: TokenizerInfo, parse: bool) -> BytesReference:
     return BytesReference()

@@ -42,9 +42,9 @@ def read_spec(path: Path) -> Spec:
     return spec_of(Tokenizer.from_str(path.read_text("utf-8")))
 
 
-def spec_in(folder: Path, card: TokenizerInfo) -> Spec:
+def spec_in(folder: Path, info: TokenizerInfo) -> Spec:
     path = folder / "tokenizer.json"
-    return read_spec(path) if card.kind == "json" else msgspec.json.decode(path.read_bytes())
+    return read_spec(path) if info.kind == "json" else msgspec.json.decode(path.read_bytes())
 
 
 def surroundings(spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -123,10 +123,10 @@ def scored_pieces(model: Spec) -> list[tuple[str, float]]:
 class FastReference:
     longest = 5 << 20
 
-    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
+    def __init__(self, folder: Path, info: TokenizerInfo, parse: bool) -> None:
         # Half of the time that a large vocabulary takes to load would go to searching it for cycles.
         with collector_paused():
-            self.spec = spec = self._adapted(spec_in(folder, card), parse)
+            self.spec = spec = self._adapted(spec_in(folder, info), parse)
             # These long lists are seldom read again, and are ten times the size as Python objects.
             for name in ("merges", "vocab"):
                 if isinstance(spec["model"].get(name), list):
@@ -246,9 +246,9 @@ class FastReference:
 class AliasedReference(FastReference):
     """Knows the added tokens in `aliases` by those names alone, so that their own spellings are text."""
 
-    def __init__(self, folder: Path, card: TokenizerInfo, aliases: dict[str, str]) -> None:
+    def __init__(self, folder: Path, info: TokenizerInfo, aliases: dict[str, str]) -> None:
         self._aliases = aliases
-        super().__init__(folder, card, parse=True)
+        super().__init__(folder, info, parse=True)
 
     def _adapted(self, spec: Spec, parse: bool) -> Spec:
         added, aliases = spec["added_tokens"], self._aliases

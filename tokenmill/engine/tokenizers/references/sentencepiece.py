@@ -37,11 +37,11 @@ def describe(model: bytes, *, legacy: bool) -> TokenizerInfo:
 class SentencePieceReference:
     longest = 8 << 20
 
-    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
+    def __init__(self, folder: Path, info: TokenizerInfo, parse: bool) -> None:
         self._model = (folder / MODEL).read_bytes()
         self._processor = SentencePieceProcessor(model_proto=self._model)
         size = self._processor.get_piece_size()
-        self._appended = {piece: token for piece, token in card.controls.items() if token >= size}
+        self._appended = {piece: token for piece, token in info.controls.items() if token >= size}
         self.parsed = self._appended if parse else {}
         """The library never reads a control string as its id. Legacy mode does, for those that it appended."""
 

@@ -14,12 +14,12 @@ class SlowReference:
     longest = 5 << 20
     seams = None
 
-    def __init__(self, folder: Path, card: TokenizerInfo, parse: bool) -> None:
+    def __init__(self, folder: Path, info: TokenizerInfo, parse: bool) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=card.remote_code
+            folder, local_files_only=True, trust_remote_code=info.remote_code
         )
-        self._controls = {} if parse else card.controls
-        self._barred = set(self._controls.values()) - {card.roles.get("unk")}
+        self._controls = {} if parse else info.controls
+        self._barred = set(self._controls.values()) - {info.roles.get("unk")}
 
     def encode(self, texts: list[bytes]) -> Ragged:
         return Ragged.from_lists([self._encode(text.decode()) for text in texts])

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.tokenizers.cache import TokenizerCache
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
-from tokenmill.engine.tokenizers.loading.shelf import TokenizerCache
 
 _PROBE_VERSION = 4
 
@@ -24,19 +24,19 @@ class Verdict(Struct, kw_only=True):
     """The code points and added tokens that must go to the reference."""
 
 
-class Trial:
+class Admission:
     """One engine on one tokenizer."""
 
     def __init__(self, folder: Path, fingerprint: str, engine: str) -> None:
-        self._folder, self._engine, self._shelf = folder, engine, TokenizerCache(folder.parent)
+        self._folder, self._engine, self._cache = folder, engine, TokenizerCache(folder.parent)
         self._key = key_of(fingerprint, engine, engine_module(engine).VERSION)
 
     def verdict(self, *, parse: bool) -> Verdict:
         name = self._verdict_name(parse)
-        if verdict := self._shelf.read(name, Verdict):
+        if verdict := self._cache.read(name, Verdict):
             return verdict
-        with self._shelf.turn(name):
-            if verdict := self._shelf.read(name, Verdict):
+        with self._cache.lock(name):
+            if verdict := self._cache.read(name, Verdict):
                 return verdict
             try:
                 verdict = self._probe(parse)
@@ -45,16 +45,16 @@ class Trial:
                     raise
                 # Not kept, since the cause may lie with this machine.
                 return Verdict(refusal=f"failed: {str(error).partition(chr(10))[0][:100]}")
-            self._shelf.write(name, verdict)
+            self._cache.write(name, verdict)
         return verdict
 
     def extend(self, pages: list[int], failed: list[int], *, parse: bool) -> None:
         """Keep the result for more pages. If two workers do so at once, one's pages are just probed again."""
         name = self._verdict_name(parse)
-        if verdict := self._shelf.read(name, Verdict):
+        if verdict := self._cache.read(name, Verdict):
             verdict.pages = sorted({*verdict.pages, *pages})
             verdict.characters = sorted({*verdict.characters, *failed})
-            self._shelf.write(name, verdict)
+            self._cache.write(name, verdict)
 
     def _verdict_name(self, parse: bool) -> str:
         return f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
@@ -71,10 +71,10 @@ class Trial:
 
     @property
     def banned(self) -> bool:
-        return bool(self._shelf.read(f"{self._key}.ban", bool))
+        return bool(self._cache.read(f"{self._key}.ban", bool))
 
     def ban(self, *, for_user: bool) -> None:
-        self._shelf.write(f"{self._key}.ban", True, for_user=for_user)
+        self._cache.write(f"{self._key}.ban", True, for_user=for_user)
 
 
 def is_engine_fault(error: BaseException) -> bool:
@@ -88,10 +88,10 @@ def admit(folder: Path, fingerprint: str, *, parse: bool) -> tuple[str, list[str
     """The best engine that has passed the probe and never failed an audit, and notes for the summary."""
     notes, refusals = [], []
     for name in engine_names():
-        trial = Trial(folder, fingerprint, name)
-        if trial.banned:
+        admission = Admission(folder, fingerprint, name)
+        if admission.banned:
             notes.append(f"The {name} engine failed an audit with this tokenizer, so none of its ids are used.")
-        elif refusal := trial.verdict(parse=parse).refusal:
+        elif refusal := admission.verdict(parse=parse).refusal:
             refusals.append(f"{name} {refusal}")
         else:
             return name, notes

@@ -12,10 +12,10 @@ from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded
+from tokenmill.engine.tokenizers.guards.admission import Admission, is_engine_fault
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
 from tokenmill.engine.tokenizers.guards.routing import Router
 from tokenmill.engine.tokenizers.guards.scan import Scanner
-from tokenmill.engine.tokenizers.guards.verdicts import Trial, is_engine_fault
 from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, kept, reference_in
 from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of, too_long
 from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
@@ -26,12 +26,12 @@ _HUGE_TEXT = 16 << 20
 @kept
 def _router(folder: Path, parse: bool, fingerprint: str, name: str) -> Router | None:
     """None if the engine was admitted for the other mode, and fails in this one."""
-    trial = Trial(folder, fingerprint, name)
-    verdict = trial.verdict(parse=parse)
+    admission = Admission(folder, fingerprint, name)
+    verdict = admission.verdict(parse=parse)
     if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
         return None
     controls = list(TokenizerInfo.read(folder).controls)
-    return Router(engine, reference_in(folder, parse), verdict, controls, partial(trial.extend, parse=parse))
+    return Router(engine, reference_in(folder, parse), verdict, controls, partial(admission.extend, parse=parse))
 
 
 @kept
@@ -51,8 +51,8 @@ class ShardEncoder:
         self._reference = reference_in(self._folder, parse)
         self._router = None
         if tokenizer.engine != REFERENCE:
-            self._trial = Trial(self._folder, tokenizer.fingerprint, tokenizer.engine)
-            if self._trial.banned:
+            self._admission = Admission(self._folder, tokenizer.fingerprint, tokenizer.engine)
+            if self._admission.banned:
                 raise self._start_over()
             self._router = _router(self._folder, parse, tokenizer.fingerprint, tokenizer.engine)
         self._audit = Audit(self._reference, self._encode_again, seed, share)
@@ -101,7 +101,7 @@ class ShardEncoder:
         except BaseException as error:
             if not is_engine_fault(error):
                 raise
-            self._trial.ban(for_user=isinstance(error, Mismatch))
+            self._admission.ban(for_user=isinstance(error, Mismatch))
             raise self._start_over() from error
 
     def _start_over(self) -> StaleStateError:

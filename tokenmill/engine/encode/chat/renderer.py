@@ -49,22 +49,22 @@ def any_of(strings: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)")
 
 
-def dialect_of(job: Job) -> "Dialect":
+def renderer_of(job: Job) -> "Renderer":
     recipe, tokenizer = job.recipe, job.tokenizer
-    return _dialect(
+    return _renderer(
         tokenizer.name, tokenizer.folder, job.chat_template, recipe.train_on, recipe.eos_token, recipe.chat_date
     )
 
 
 @functools.lru_cache(2)
-def _dialect(*settings: Any) -> "Dialect":
-    return Dialect(*settings)
+def _renderer(*settings: Any) -> "Renderer":
+    return Renderer(*settings)
 
 
-class Dialect:
+class Renderer:
     def __init__(self, name: str, folder: str, source: str, train_on: str, eos: str | None, day: date | None) -> None:
-        self.folder, self.card, self._train_on = Path(folder), TokenizerInfo.read(Path(folder)), train_on
-        if self.card.kind not in ("backend", "json"):
+        self.folder, self.info, self._train_on = Path(folder), TokenizerInfo.read(Path(folder)), train_on
+        if self.info.kind not in ("backend", "json"):
             raise TokenmillError(
                 f"--chat needs a Hugging Face tokenizer with a tokenizer.json, which {name} is not. "
                 "Give the model's Hub id or folder as --tokenizer."
@@ -81,8 +81,10 @@ class Dialect:
         marks = any_of(token.content for token in added if not token.content.isspace())
         variables = _token_variables(settings) | ({"eos_token": eos} if eos else {})
         try:
-            self._writers = {
-                kind: _Writer(Template(each, variables, day or date.today()), marks, variables, train_on != "all")
+            self._templates = {
+                kind: _StudiedTemplate(
+                    Template(each, variables, day or date.today()), marks, variables, train_on != "all"
+                )
                 for kind, each in sources.items()
             }
         except jinja2.TemplateSyntaxError as error:
@@ -95,7 +97,7 @@ class Dialect:
                 "{% generation %} and {% endgeneration %} around each in a copy for --chat-template, "
                 "or pass --train-on all."
             ) from None
-        turn_marks = {mark for writer in self._writers.values() for mark in writer.turn_marks}
+        turn_marks = {mark for studied in self._templates.values() for mark in studied.turn_marks}
         # A single character has no other spelling.
         self.controls = {
             token.content: token.id
@@ -106,16 +108,16 @@ class Dialect:
 
     def render(self, conversation: Conversation, *, plain: bool) -> tuple[str, list[Span]]:
         """The text, and its spans to train on. A `plain` conversation has only strings for content."""
-        writer = self._writers["tool_use" if conversation.tools and "tool_use" in self._writers else "default"]
-        if not plain and not writer.takes_parts:
+        studied = self._templates["tool_use" if conversation.tools and "tool_use" in self._templates else "default"]
+        if not plain and not studied.takes_parts:
             conversation = _with_parts_joined(conversation)
-        rendering = writer.template.render(*conversation)
-        if writer.replies is None:
+        rendering = studied.template.render(*conversation)
+        if studied.replies is None:
             return rendering.text, [(0, len(rendering.text))]
-        return rendering.text, writer.replies.find(conversation, rendering, last=self._train_on == "last")
+        return rendering.text, studied.replies.find(conversation, rendering, last=self._train_on == "last")
 
 
-class _Writer:
+class _StudiedTemplate:
     """One template, and what made-up conversations show of it."""
 
     def __init__(self, template: Template, marks: re.Pattern[str], variables: dict[str, str], masked: bool) -> None:

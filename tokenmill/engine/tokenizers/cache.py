@@ -20,10 +20,10 @@ _VERSION = "v1"
 class TokenizerCache:
     """The user's copy spares a build into a new folder the work. It may be missing or unwritable."""
 
-    def __init__(self, home: Path) -> None:
-        self.home = home
+    def __init__(self, own: Path) -> None:
+        self._own = own
         user = user_cache()
-        self._places = [home, user / "tokenizers" / _VERSION] if user.is_absolute() else [home]
+        self._roots = [own, user / "tokenizers" / _VERSION] if user.is_absolute() else [own]
 
     @classmethod
     def in_cache(cls, cache: Path) -> "TokenizerCache":
@@ -31,55 +31,55 @@ class TokenizerCache:
 
     def read(self, name: str, kind: Any) -> Any:
         """The record of that name, or None if there is no sound one."""
-        for place in self._places:
+        for root in self._roots:
             with suppress(OSError, ValueError, msgspec.DecodeError):
-                text = (place / name).read_text("utf-8")
+                text = (root / name).read_text("utf-8")
                 record = decode_checked(text, kind)
-                if place != self.home:
-                    write_atomically(self.home / name, text.encode())
+                if root != self._own:
+                    write_atomically(self._own / name, text.encode())
                 return record
         return None
 
     def write(self, name: str, record: Any, *, for_user: bool = True) -> None:
         data = encode_checked(record).encode()
-        write_atomically(self.home / name, data)
-        for place in self._places[1:] if for_user else ():
+        write_atomically(self._own / name, data)
+        for root in self._roots[1:] if for_user else ():
             with suppress(OSError):
-                write_atomically(place / name, data)
+                write_atomically(root / name, data)
 
-    def turn(self, name: str) -> AbstractContextManager[object]:
+    def lock(self, name: str) -> AbstractContextManager[object]:
         """Wait for whoever is making the same thing, to spare the work of making it twice."""
-        return hold(self.home / f"{name}.lock", str(self.home), wait=True)
+        return hold(self._own / f"{name}.lock", str(self._own), wait=True)
 
     def folder(self, key: str, make: Callable[[Path], None]) -> Path:
         """A sound folder, named for its content, with what `make` writes for this key."""
         if found := self._find(key):
             return found
-        self.home.mkdir(parents=True, exist_ok=True)
-        with self.turn(key):
+        self._own.mkdir(parents=True, exist_ok=True)
+        with self.lock(key):
             if found := self._find(key):
                 return found
-            with TemporaryDirectory(prefix=".draft-", dir=self.home) as name:
+            with TemporaryDirectory(prefix=".draft-", dir=self._own) as name:
                 draft = Path(name)
                 make(draft)
                 listing = _listing(draft)
-                _copy(draft, self.home / key_of(listing), listing)
-                for place in self._places[1:]:
+                _copy(draft, self._own / key_of(listing), listing)
+                for root in self._roots[1:]:
                     with suppress(OSError):
-                        _copy(draft, place / key_of(listing), listing)
+                        _copy(draft, root / key_of(listing), listing)
             self.write(f"{key}.files", listing)
-        return self.home / key_of(listing)
+        return self._own / key_of(listing)
 
     def _find(self, key: str) -> Path | None:
         listing = self.read(f"{key}.files", dict[str, str])
         if listing is None:
             return None
-        folder = self.home / key_of(listing)
-        for place in self._places:
+        folder = self._own / key_of(listing)
+        for root in self._roots:
             with suppress(OSError):
-                if _listing(place / folder.name) == listing:
-                    if place != self.home:
-                        _copy(place / folder.name, folder, listing)
+                if _listing(root / folder.name) == listing:
+                    if root != self._own:
+                        _copy(root / folder.name, folder, listing)
                     return folder
         return None
 
