@@ -6,7 +6,8 @@ from typing import Any
 
 from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
-from tokenmill.runtime.prefect.server import exit_on_sigterm, privately, start_watchdog, without_collection
+from tokenmill.runtime.environment import exit_on_sigterm, privately, without_collection
+from tokenmill.runtime.prefect.server import start_watchdog
 from tokenmill.runtime.session import open_session
 
 

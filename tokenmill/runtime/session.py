@@ -54,7 +54,7 @@ def _load_secrets(recipe: Recipe) -> dict[str, str]:
         return {}
     from tokenmill.runtime.prefect.client import read_secret
 
-    return {variable: read_secret(block) for variable, block in (each.split("=") for each in recipe.secret)}
+    return {variable: read_secret(block) for variable, block in (secret.split("=") for secret in recipe.secret)}
 
 
 def _start_workers(job: Job, secrets: dict[str, str], reporter: Reporter) -> Workers:

@@ -18,7 +18,7 @@ def read_checked(path: Path, kind: Any) -> Any:
 
 def nearest_existing(path: Path) -> Path:
     """An absolute path, or the first of its parents that exists, if only as a broken link."""
-    return next(each for each in (path, *path.parents) if os.path.lexists(each))
+    return next(filter(os.path.lexists, (path, *path.parents)))
 
 
 def size_on_disk(folder: Path) -> int:

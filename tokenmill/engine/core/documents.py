@@ -59,7 +59,7 @@ class Documents:
         starts = self.first_units[picks]
         units = ranges(starts, self.first_units[picks + 1] - starts)
         # `take` moves records and rows whole, which is ten times faster than indexing.
-        origins, hashes, counts = (each.take(picks, axis=0) for each in (self.origins, self.hashes, self.units))
+        origins, hashes, counts = (array.take(picks, axis=0) for array in (self.origins, self.hashes, self.units))
         return Documents(origins, hashes, counts, self.unit_lengths[units])
 
     @classmethod

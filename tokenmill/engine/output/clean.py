@@ -19,14 +19,14 @@ class Cleaned:
     """What stays in each shared cache, for other folders."""
 
 
-def clean(home: Path) -> Cleaned:
-    home = home.resolve()
-    folders = Folders(home, home, home / PRIVATE_FOLDER / "cache" / CACHE_FOLDER)
+def clean(folder: Path) -> Cleaned:
+    folder = folder.resolve()
+    folders = Folders(folder, folder, folder / PRIVATE_FOLDER / "cache" / CACHE_FOLDER)
     if not folders.private.is_dir():
         try:
-            read_manifest(home)
+            read_manifest(folder)
         except TokenmillError:
-            raise TokenmillError(f"{home} is not one of tokenmill's output folders. Name a build's --out.") from None
+            raise TokenmillError(f"{folder} is not one of tokenmill's output folders. Name a build's --out.") from None
         return Cleaned(0, {})
     with open_output(folders) as output:
         staged = size_on_disk(output.folders.staging)

@@ -1,7 +1,6 @@
 """`tokenmill download`: a build's download stage, ahead of the build and without a server."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
@@ -38,6 +37,6 @@ def _tokenizers(context: Context) -> Iterator[str]:
         # One side of a pair may still name its tokenizer.
         if not (name := recipe.tokenizer or recipe.target_tokenizer):
             return
-        job = replace(job, recipe=recipe.model_copy(update={"tokenizer": name, "target_tokenizer": name}))
+        job = job.with_options(tokenizer=name, target_tokenizer=name)
     found = context.runner.run(resolve_tokenizers.call("tokenizer", job, 0)).tokenizers
     yield from dict.fromkeys(f"Have the tokenizer {tokenizer.name}" for tokenizer in found)

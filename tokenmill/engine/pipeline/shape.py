@@ -31,7 +31,7 @@ def shape(runner: Runner, job: Job, slices: Iterable[DocSlice], ledger: Ledger) 
 def apply_steps(
     steps: Iterable[type[CorpusStep]], runner: Runner, job: Job, slices: Iterable[DocSlice], ledger: Ledger
 ) -> Iterable[DocSlice]:
-    slices = (piece for piece in slices if piece.documents)
+    slices = (doc_slice for doc_slice in slices if doc_slice.documents)
     for kind in steps:
         if kind.applies(job.recipe):
             slices = kind.of(job).run(runner, slices, ledger)

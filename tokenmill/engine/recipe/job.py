@@ -1,18 +1,26 @@
 """A build: its recipe, its folders, and what the stages have found out so far."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tokenmill.engine.core.disk import user_cache
 from tokenmill.engine.core.files import key_of, signature, still_has_signature
 from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.running import bucket_url
-from tokenmill.engine.recipe.work_dirs import local_folder
 
 PRIVATE_FOLDER = ".tokenmill"
 CACHE_FOLDER = "tokenmill-v2"
 """The cache proper, inside --cache-dir."""
+
+
+def working_folder(location: str, work_dir: str | None) -> Path:
+    """The folder at a location or, for a bucket, its working folder."""
+    url = bucket_url(location)
+    if url is None:
+        return Path(location).expanduser().resolve()
+    return Path(work_dir or user_cache() / "work").expanduser().resolve() / key_of(url)[:16]
 
 
 def is_output_folder(folder: Path) -> bool:
@@ -41,11 +49,13 @@ class Folders:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Folders":
-        out = local_folder(recipe.out, recipe.work_dir)
-        home = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
+        out = working_folder(recipe.out, recipe.work_dir)
+        manifest_dir = Path(recipe.manifest_dir).expanduser().resolve() if recipe.manifest_dir else out
         shared = recipe.shared_cache
-        cache = local_folder(shared, recipe.work_dir) if shared else home / PRIVATE_FOLDER / "cache"
-        return cls(out, home, cache / CACHE_FOLDER, bucket_url(recipe.out) or "", bucket_url(shared or "") or "")
+        cache = working_folder(shared, recipe.work_dir) if shared else manifest_dir / PRIVATE_FOLDER / "cache"
+        return cls(
+            out, manifest_dir, cache / CACHE_FOLDER, bucket_url(recipe.out) or "", bucket_url(shared or "") or ""
+        )
 
     def shown(self, text: object) -> str:
         """A path, or text with paths in it, as the user knows them."""
@@ -79,6 +89,9 @@ class Job:
     """The text of --chat-template, which is read once a build."""
     punkt: str = ""
     """The store's key for Punkt's parameters, if the build splits sentences with it."""
+
+    def with_options(self, **options: object) -> "Job":
+        return replace(self, recipe=self.recipe.model_copy(update=options))
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -45,19 +45,19 @@ class Batch(Struct):
 def batches(
     slices: Iterable[DocSlice],
     capacity: int,
-    weigh: Callable[[DocSlice], int] = lambda piece: piece.documents,
-    by: Callable[[DocSlice], Hashable] = lambda piece: None,
+    weigh: Callable[[DocSlice], int] = lambda doc_slice: doc_slice.documents,
+    by: Callable[[DocSlice], Hashable] = lambda doc_slice: None,
 ) -> Iterator[Batch]:
     """Group the slices of each sequence that `by` tells apart, and yield each batch as soon as it is full."""
     filling: dict[Hashable, Batch] = {}
-    for piece in slices:
-        batch = filling.setdefault(by(piece), Batch([], 0))
-        if batch.slices and (batch.weight + weigh(piece) > capacity or len(batch.slices) == external_sort.FAN_IN):
+    for doc_slice in slices:
+        batch = filling.setdefault(by(doc_slice), Batch([], 0))
+        if batch.slices and (batch.weight + weigh(doc_slice) > capacity or len(batch.slices) == external_sort.FAN_IN):
             yield batch
-            batch = filling[by(piece)] = Batch([], batch.first + batch.documents)
-        batch.slices.append(piece)
-        batch.documents += piece.documents
-        batch.weight += weigh(piece)
+            batch = filling[by(doc_slice)] = Batch([], batch.first + batch.documents)
+        batch.slices.append(doc_slice)
+        batch.documents += doc_slice.documents
+        batch.weight += weigh(doc_slice)
     yield from filling.values()
 
 
@@ -73,12 +73,12 @@ def selected(
 def drop_marked(store: StoreSettings, slices: list[DocSlice], marks: dict[str, Array]) -> Selection:
     """Drop the documents that a reason marks, among those of all the slices. Each counts under its first reason."""
     kept_slices, ledger, first = [], Ledger(), 0
-    for piece in slices:
-        own = {reason: marked[first : first + piece.documents] for reason, marked in marks.items()}
-        first += piece.documents
+    for doc_slice in slices:
+        own = {reason: marked[first : first + doc_slice.documents] for reason, marked in marks.items()}
+        first += doc_slice.documents
         if any(marked.any() for marked in own.values()):
-            opened = OpenSlice(store, piece)
+            opened = OpenSlice(store, doc_slice)
             documents = opened.documents()
-            piece = opened.narrowed(ledger.drop_marked(own, documents.sources, documents.lengths))
-        kept_slices.append(piece)
+            doc_slice = opened.narrowed(ledger.drop_marked(own, documents.sources, documents.lengths))
+        kept_slices.append(doc_slice)
     return Selection.of(store, kept_slices, ledger)

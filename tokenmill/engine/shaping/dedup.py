@@ -56,15 +56,17 @@ class Dedup(CorpusStep, frozen=True):
 
 
 def hashes_of(store: StoreSettings, batch: Batch) -> Array:
-    opened = (OpenSlice(store, piece) for piece in batch.slices)
-    return np.concatenate([piece.stored.hashes.take(piece.picks, axis=0) for piece in opened])
+    opened = (OpenSlice(store, doc_slice) for doc_slice in batch.slices)
+    return np.concatenate([doc_slice.stored.hashes.take(doc_slice.picks, axis=0) for doc_slice in opened])
 
 
 @step("dedup", scope="build")
 def sort_hashes(store: StoreSettings, batch: Batch) -> SortedChunk:
-    precedence = np.array([_PRECEDENCE[piece.stream.split] << _POSITION_BITS for piece in batch.slices], np.uint64)
+    precedence = np.array(
+        [_PRECEDENCE[doc_slice.stream.split] << _POSITION_BITS for doc_slice in batch.slices], np.uint64
+    )
     ranks = np.arange(batch.first, batch.first + batch.documents, dtype=np.uint64)
-    ranks += np.repeat(precedence, [piece.documents for piece in batch.slices])
+    ranks += np.repeat(precedence, [doc_slice.documents for doc_slice in batch.slices])
     hashes = hashes_of(store, batch)
     return write_records(store, ("hashes", batch), **_firsts(hashes[:, 0], hashes[:, 1], ranks))
 

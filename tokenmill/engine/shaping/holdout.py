@@ -21,14 +21,14 @@ class HoldOut(CorpusStep, frozen=True):
         return bool(recipe.validation or recipe.test)
 
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterable[DocSlice]:
-        return selected(runner, slices, lambda piece: hold_out.call(piece.label, self, piece), ledger)
+        return selected(runner, slices, lambda doc_slice: hold_out.call(doc_slice.label, self, doc_slice), ledger)
 
 
 @step("split")
-def hold_out(settings: HoldOut, piece: DocSlice) -> Selection:
-    if piece.stream.split != "train":
-        return Selection.of(settings, [piece])
-    opened = OpenSlice(settings, piece)
+def hold_out(settings: HoldOut, doc_slice: DocSlice) -> Selection:
+    if doc_slice.stream.split != "train":
+        return Selection.of(settings, [doc_slice])
+    opened = OpenSlice(settings, doc_slice)
     marks = held_out(opened.documents().hashes, settings.validation, settings.test, settings.split_seed)
-    moved = [opened.narrowed(marked, Stream(split, piece.stream.group)) for split, marked in marks.items()]
+    moved = [opened.narrowed(marked, Stream(split, doc_slice.stream.group)) for split, marked in marks.items()]
     return Selection.of(settings, [opened.narrowed(~(marks["validation"] | marks["test"])), *moved])

@@ -25,7 +25,7 @@ CAPACITY = 1 << 26
 
 
 class PlacedSlice(Struct, frozen=True):
-    piece: DocSlice
+    doc_slice: DocSlice
     before: int
     total: int
     """Its source's tokens before it, and in all."""
@@ -50,26 +50,26 @@ def interleaved(runner: Runner, settings: StoreSettings, sources: Sequence[Seque
 
 
 def _sections(settings: StoreSettings, sources: Sequence[Sequence[DocSlice]]) -> list[MixSection]:
-    weight = sum(weigh(settings, piece.documents, piece.tokens) for slices in sources for piece in slices)
+    weight = sum(weigh(settings, doc_slice.documents, doc_slice.tokens) for slices in sources for doc_slice in slices)
     count = max(-(-weight // CAPACITY), -(-sum(map(len, sources)) // external_sort.FAN_IN))
     parts = [MixSection(sources[0][0].stream, number, count, []) for number in range(count)]
     for slices in sources:
-        before, total = 0, max(1, sum(piece.tokens for piece in slices))
-        for piece in slices:
-            first, last = (min(int(at / total * count), count - 1) for at in (before, before + piece.tokens))
+        before, total = 0, max(1, sum(doc_slice.tokens for doc_slice in slices))
+        for doc_slice in slices:
+            first, last = (min(int(at / total * count), count - 1) for at in (before, before + doc_slice.tokens))
             for part in parts[first : last + 1]:
-                part.members.append(PlacedSlice(piece, before, total))
-            before += piece.tokens
+                part.members.append(PlacedSlice(doc_slice, before, total))
+            before += doc_slice.tokens
     return parts
 
 
 @step("mix", scope="build")
 def interleave(settings: StoreSettings, section: MixSection) -> Selection:
-    # The epochs of a small source are one piece, over and over.
+    # The epochs of a small source are one doc_slice, over and over.
     open_slice = lru_cache(maxsize=1)(partial(OpenSlice, settings))
     parts, keys = [], []
     for member in section.members:
-        opened = open_slice(member.piece)
+        opened = open_slice(member.doc_slice)
         lengths = opened.lengths
         middles = (member.before + offsets_of(lengths)[:-1] + lengths / 2) / member.total
         numbers = np.minimum((middles * section.count).astype(np.int64), section.count - 1)

@@ -28,19 +28,19 @@ class DropLeaks(CorpusStep, frozen=True):
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
         slices = list(slices)
         hashed = runner.map(
-            batches((piece for piece in slices if piece.stream.split != "train"), dedup.CAPACITY),
+            batches((doc_slice for doc_slice in slices if doc_slice.stream.split != "train"), dedup.CAPACITY),
             lambda batch: dedup.sort_hashes.call(f"hash from held-out document {batch.first}", self, batch),
         )
         held_out = [chunk.key for _, chunk in hashed]
-        emptied = {piece.stream.split for piece in slices}
-        for piece in selected(
+        emptied = {doc_slice.stream.split for doc_slice in slices}
+        for doc_slice in selected(
             runner,
             batches(slices, dedup.CAPACITY),
             lambda batch: drop_leaks.call(f"drop leaks from document {batch.first}", self, batch, held_out),
             ledger,
         ):
-            emptied.discard(piece.stream.split)
-            yield piece
+            emptied.discard(doc_slice.stream.split)
+            yield doc_slice
         if emptied:
             raise TokenmillError(
                 "The train split would be empty: all of its documents are in a validation or test split too. "
@@ -62,6 +62,6 @@ def drop_leaks(settings: DropLeaks, batch: Batch, held_out: list[str]) -> Select
         if len(suspects):
             known = np.stack([keys, records["hash_low"]], axis=1)
             leaked[suspects] |= np.isin(hashes[suspects].view("V16").ravel(), known.view("V16").ravel())
-    sizes = [piece.documents for piece in batch.slices]
-    training = np.repeat([piece.stream.split == "train" for piece in batch.slices], sizes)
+    sizes = [doc_slice.documents for doc_slice in batch.slices]
+    training = np.repeat([doc_slice.stream.split == "train" for doc_slice in batch.slices], sizes)
     return drop_marked(settings, batch.slices, {settings.reasons[0]: leaked & training})

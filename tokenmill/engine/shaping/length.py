@@ -26,15 +26,15 @@ class LengthLimits(CorpusStep, frozen=True):
         return bool(recipe.min_tokens or recipe.max_tokens or recipe.max_length_ratio)
 
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterable[DocSlice]:
-        return selected(runner, slices, lambda piece: limit_lengths.call(piece.label, self, piece), ledger)
+        return selected(runner, slices, lambda doc_slice: limit_lengths.call(doc_slice.label, self, doc_slice), ledger)
 
 
 @step("length")
-def limit_lengths(limits: LengthLimits, piece: DocSlice) -> Selection:
-    documents = OpenSlice(limits, piece).documents()
+def limit_lengths(limits: LengthLimits, doc_slice: DocSlice) -> Selection:
+    documents = OpenSlice(limits, doc_slice).documents()
     lengths = documents.column_lengths if limits.paired else documents.lengths[:, None]
     lengths = lengths + [bos is not None for bos in limits.added_bos][: lengths.shape[1]]
     shortest, longest = lengths.min(axis=1), lengths.max(axis=1)
     lopsided = longest > shortest * limits.max_length_ratio if limits.max_length_ratio else np.zeros(len(lengths), bool)
     marks = shortest < (limits.min_tokens or 0), longest > (limits.max_tokens or np.inf), lopsided
-    return drop_marked(limits, [piece], dict(zip(limits.reasons, marks, strict=True)))
+    return drop_marked(limits, [doc_slice], dict(zip(limits.reasons, marks, strict=True)))

@@ -37,14 +37,14 @@ class Mix(CorpusStep, frozen=True):
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
         sources: list[list[DocSlice]] = [[] for _ in self.source_names]
         held_out = set()
-        for piece in slices:
-            if piece.stream.split == "train":
-                sources[piece.source].append(piece)
+        for doc_slice in slices:
+            if doc_slice.stream.split == "train":
+                sources[doc_slice.source].append(doc_slice)
             else:
-                held_out.add(piece.source)
-                yield piece
+                held_out.add(doc_slice.source)
+                yield doc_slice
 
-        available = [sum(piece.tokens - piece.cut_off for piece in pieces) for pieces in sources]
+        available = [sum(doc_slice.tokens - doc_slice.cut_off for doc_slice in own) for own in sources]
         mixed, taken, remainders = [], [], {}
         for source, quota in enumerate(self.quotas(available)):
             epochs, remainders[source] = divmod(quota, available[source] or 1)
@@ -65,8 +65,8 @@ class Mix(CorpusStep, frozen=True):
             yield from chain.from_iterable(mixed)
             return
         streams = defaultdict(list)
-        for pieces in filter(None, mixed):
-            streams[pieces[0].stream].append(pieces)
+        for own in filter(None, mixed):
+            streams[own[0].stream].append(own)
         for members in streams.values():
             yield from interleaved(runner, self.sampling, members) if len(members) > 1 else members[0]
 
@@ -120,7 +120,7 @@ def _counts(had: Sequence[DocSlice], took: Sequence[DocSlice]) -> Counts:
     """The ledger's entries for a source, given its training slices before and after the mix."""
     entries = {}
     for unit in ("documents", "tokens"):
-        before, after = (sum(getattr(piece, unit) for piece in pieces) for pieces in (had, took))
+        before, after = (sum(getattr(doc_slice, unit) for doc_slice in own) for own in (had, took))
         entries[f"{unit}.repeated" if after > before else f"{unit}.dropped.{Mix.reasons[0]}"] = abs(after - before)
     return entries
 

@@ -132,12 +132,12 @@ def _written_lengths(settings: SampleSettings, opened: OpenSlice) -> Array:
 
 def _with_keys(settings: SampleSettings, batch: Batch) -> Iterator[tuple[OpenSlice, Array]]:
     first = batch.first
-    for piece in batch.slices:
+    for doc_slice in batch.slices:
         yield (
-            OpenSlice(settings, piece),
-            position_draws(first, piece.documents, settings.seed, _SAMPLE_DRAW, piece.source),
+            OpenSlice(settings, doc_slice),
+            position_draws(first, doc_slice.documents, settings.seed, _SAMPLE_DRAW, doc_slice.source),
         )
-        first += piece.documents
+        first += doc_slice.documents
 
 
 def _buckets(keys: Array, depth: int) -> Array:

@@ -23,7 +23,9 @@ class SeparateSources(CorpusStep, frozen=True):
 
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterable[DocSlice]:
         groups = source_groups(self.source_names)
-        return (replace(piece, stream=Stream(piece.stream.split, groups[piece.source])) for piece in slices)
+        return (
+            replace(doc_slice, stream=Stream(doc_slice.stream.split, groups[doc_slice.source])) for doc_slice in slices
+        )
 
 
 def source_groups(names: Sequence[str]) -> list[str]:

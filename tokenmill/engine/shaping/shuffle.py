@@ -44,8 +44,8 @@ class Shuffle(CorpusStep, frozen=True):
             batches(
                 slices,
                 CAPACITY,
-                lambda piece: indirect.weigh(self, piece.documents, piece.tokens),
-                by=lambda piece: piece.stream,
+                lambda doc_slice: indirect.weigh(self, doc_slice.documents, doc_slice.tokens),
+                by=lambda doc_slice: doc_slice.stream,
             ),
             lambda batch: sort_documents.call(f"{batch.slices[0].stream} from document {batch.first}", self, batch),
         ):
@@ -69,7 +69,9 @@ def sort_documents(settings: Shuffle, batch: Batch) -> SortedChunk:
     seeds = settings.seed, _SHUFFLE_DRAW, SPLITS.index(stream.split), *stream.group.encode()
     keys = position_draws(batch.first, batch.documents, *seeds)
     order = np.argsort(keys)
-    locations = DocLocations.in_order([DocLocations.of(OpenSlice(settings, piece)) for piece in batch.slices], order)
+    locations = DocLocations.in_order(
+        [DocLocations.of(OpenSlice(settings, doc_slice)) for doc_slice in batch.slices], order
+    )
     return _write_chunk(settings, store.scratch_key("shuffled", settings, batch), locations, keys[order])
 
 

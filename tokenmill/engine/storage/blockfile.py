@@ -1,6 +1,6 @@
 """A cache file of named arrays, checked block by block as it is read.
 
-Layout: the arrays, one XXH3-64 for each block of them, a sealed JSON footer, and the footer's length as a u64.
+Layout: the arrays, one XXH3-64 for each block of them, a checked JSON footer, and the footer's length as a u64.
 """
 
 import mmap

@@ -40,7 +40,7 @@ class DocLocations:
     def of(cls, opened: OpenSlice, which: slice = slice(None)) -> "DocLocations":
         entry, documents, picks = opened.entry, opened.documents(which), opened.picks[which]
         if "entry_index" not in entry:
-            return cls.within(opened.piece.entry, documents, opened.starts(which))
+            return cls.within(opened.doc_slice.entry, documents, opened.starts(which))
         index, starts = entry.array("entry_index", "<i4")[picks], entry.array("starts", "<i8")[picks]
         return cls(documents, entry.details(list[str]), index, starts)
 
@@ -63,9 +63,11 @@ def write_indirect(settings: StoreSettings, key: str, stream: Stream, locations:
         entry.arrays.update(entry_index=locations.entry_index.astype("<i4"), starts=locations.starts.astype("<i8"))
         entry.details = locations.entries
     count, tokens = len(locations.documents), int(locations.documents.offsets[-1])
-    piece = DocSlice(entry=key, stream=stream, documents=count, tokens=tokens)
+    doc_slice = DocSlice(entry=key, stream=stream, documents=count, tokens=tokens)
     return Selection(
-        slices=[piece] if count else [], ledger={}, signatures=settings.folders.signatures(store.path_of(settings, key))
+        slices=[doc_slice] if count else [],
+        ledger={},
+        signatures=settings.folders.signatures(store.path_of(settings, key)),
     )
 
 

@@ -105,9 +105,9 @@ class Busy(Exception):
 
 
 class Lease:
-    def __init__(self, claims: Claims, place: str) -> None:
+    def __init__(self, claims: Claims, what: str) -> None:
         """Take the lease, or raise Busy."""
-        self._claims, self._place = claims, place
+        self._claims, self._what = claims, what
         self._claim = Claim(Owner.of(os.getpid()), secrets.token_hex(8))
         self.took_over = False
         """The last holder was only seen to stand still, so it may yet wake up."""
@@ -179,7 +179,7 @@ class Lease:
         is_fresh = 0 <= time.time() - self._renewed < EXPIRY_SECONDS / 4
         if self._lost or not (is_fresh or self._is_held()):
             raise TokenmillError(
-                f"Another tokenmill took over {self._place} while this one was suspended or cut off. "
+                f"Another tokenmill took over {self._what} while this one was suspended or cut off. "
                 "Run the command again when it has finished."
             )
 

@@ -26,18 +26,18 @@ class Lock(ExitStack):
         super().__init__()
         self.leases: list[Lease] = []
 
-    def add_lease(self, claims: Claims, place: str, *, wait: bool) -> None:
-        _when_free(lambda: self._lease(claims, place), place, wait=wait)
+    def add_lease(self, claims: Claims, name: str, *, wait: bool) -> None:
+        _when_free(lambda: self._lease(claims, name), name, wait=wait)
 
-    def _lease(self, claims: Claims, place: str) -> None:
-        self.leases.append(Lease(claims, place))
+    def _lease(self, claims: Claims, name: str) -> None:
+        self.leases.append(Lease(claims, name))
         self.callback(self.leases[-1].release)
 
-    def take(self, path: Path, place: str) -> None:
+    def take(self, path: Path, name: str) -> None:
         """Hold `flock` and a lease together, since some file systems lack the first or keep it to one host."""
         locked = self.enter_context(_flock(path))
         try:
-            self._lease(FolderClaims(path), place)
+            self._lease(FolderClaims(path), name)
         except BaseException as error:
             # A full disk must not stop the command that frees it.
             if not (locked and isinstance(error, OSError) and error.errno in _DISK_FULL):
@@ -80,20 +80,20 @@ def _obstacle(folder: Path, error: OSError) -> str:
 
 
 @contextmanager
-def hold(path: Path, place: str, *, wait: bool) -> Iterator[Lock]:
+def hold(path: Path, name: str, *, wait: bool) -> Iterator[Lock]:
     with Lock() as lock:
-        _when_free(lambda: lock.take(path, place), place, wait=wait)
+        _when_free(lambda: lock.take(path, name), name, wait=wait)
         yield lock
 
 
-def _when_free(take: Callable[[], None], place: str, *, wait: bool) -> None:
+def _when_free(take: Callable[[], None], name: str, *, wait: bool) -> None:
     while True:
         try:
             return take()
         except Busy as busy:
             if not wait:
                 raise TokenmillError(
-                    f"{place} is busy: {busy.holder} is working in it. Pass --wait, or choose another --out."
+                    f"{name} is busy: {busy.holder} is working in it. Pass --wait, or choose another --out."
                 ) from None
             time.sleep(0.25)
 

@@ -30,7 +30,8 @@ class DocSlice(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        return f"{self.stream} of source {self.source}, file {self.file}, {self.picks or self.entry:.8}"
+        first = self.extent.first_document if self.extent else 0
+        return f"{self.stream} of source {self.source}, file {self.file}, {self.picks or self.entry:.8} from {first}"
 
 
 class Selection(StepResult):
@@ -41,26 +42,18 @@ class Selection(StepResult):
 
     @classmethod
     def of(cls, settings: StoreSettings, slices: list[DocSlice], ledger: Counts | None = None) -> "Selection":
-        slices = [piece for piece in slices if piece.documents]
-        return cls(
-            slices=slices,
-            ledger=dict(ledger or {}),
-            signatures=settings.folders.signatures(
-                *(store.path_of(settings, piece.picks) for piece in slices if piece.picks)
-            ),
-        )
+        slices = [doc_slice for doc_slice in slices if doc_slice.documents]
+        files = (store.path_of(settings, doc_slice.picks) for doc_slice in slices if doc_slice.picks)
+        return cls(slices, dict(ledger or {}), signatures=settings.folders.signatures(*files))
 
 
 class OpenSlice:
-    def __init__(self, settings: StoreSettings, piece: DocSlice) -> None:
-        self.settings, self.piece = settings, piece
-        self.entry = entry = store.Entry(settings, piece.entry)
-        self.stored = entry.documents_in(piece.extent) if piece.extent else entry.documents
-        self.picks = (
-            store.load_array(settings, piece.picks, "<u4").astype(np.int64)
-            if piece.picks
-            else np.arange(piece.documents)
-        )
+    def __init__(self, settings: StoreSettings, doc_slice: DocSlice) -> None:
+        self.settings, self.doc_slice = settings, doc_slice
+        self.entry = entry = store.Entry(settings, doc_slice.entry)
+        self.stored = entry.documents_in(doc_slice.extent) if doc_slice.extent else entry.documents
+        picks = store.load_array(settings, doc_slice.picks, "<u4") if doc_slice.picks else None
+        self.picks = np.arange(doc_slice.documents) if picks is None else picks.astype(np.int64)
         """The number in `stored` of each of the slice's documents."""
 
     @property
@@ -69,21 +62,23 @@ class OpenSlice:
 
     def starts(self, which: slice) -> Array:
         """Where some of the slice's documents start among the entry's tokens."""
-        return self.stored.offsets[self.picks[which]] + (self.piece.extent.first_token if self.piece.extent else 0)
+        return self.stored.offsets[self.picks[which]] + (
+            self.doc_slice.extent.first_token if self.doc_slice.extent else 0
+        )
 
     def documents(self, which: Array | slice = slice(None)) -> Documents:
         """The slice's documents, or some of them, with their true origins."""
         documents = self.stored.take(self.picks[which])
         for name in ("source", "file", "line"):
-            documents.origins[name] += getattr(self.piece, name)
+            documents.origins[name] += getattr(self.doc_slice, name)
         return documents
 
     def narrowed(self, which: Array, stream: Stream | None = None) -> DocSlice:
         """A slice of the documents that `which` picks from this one: by mask, or by number in any order."""
         picks = self.picks[which]
         return structs.replace(
-            self.piece,
-            stream=stream or self.piece.stream,
+            self.doc_slice,
+            stream=stream or self.doc_slice.stream,
             cut_off=0,
             documents=len(picks),
             tokens=int(self.stored.lengths[picks].sum()),

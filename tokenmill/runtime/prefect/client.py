@@ -20,9 +20,10 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from tokenmill import __version__
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.runtime.environment import Shared
 from tokenmill.runtime.prefect import flow_runs
 from tokenmill.runtime.prefect.internals import INTERNAL_LOGGER, flush_senders
-from tokenmill.runtime.prefect.server import Shared, in_a_run
+from tokenmill.runtime.prefect.server import in_a_run
 from tokenmill.runtime.prefect.task_runner import ShardRunner
 from tokenmill.runtime.prefect.watchdog import Watchdog
 

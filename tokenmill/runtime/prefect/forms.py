@@ -40,7 +40,7 @@ class Form:
 
 
 def _object(fields: dict[str, Schema], required: list[str]) -> Schema:
-    shown = {name: _plain(name, each) | {"position": place} for place, (name, each) in enumerate(fields.items())}
+    shown = {name: _plain(name, field) | {"position": number} for number, (name, field) in enumerate(fields.items())}
     return {"type": "object", "properties": shown, "required": required}
 
 

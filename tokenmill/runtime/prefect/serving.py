@@ -17,10 +17,11 @@ from prefect.settings import get_current_settings, temporary_settings
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.storage.lease import Owner
 from tokenmill.runtime.deployed import SERVED_BY
+from tokenmill.runtime.environment import environment, exit_on_sigterm, private_environment
 from tokenmill.runtime.prefect import flow_runs
 from tokenmill.runtime.prefect.client import Connection, connect, name_of_server
 from tokenmill.runtime.prefect.deployments import Deployment, cancel_unclaimed_forms
-from tokenmill.runtime.prefect.server import environment, exit_on_sigterm, new_password, private_environment
+from tokenmill.runtime.prefect.server import new_password
 from tokenmill.runtime.prefect.watchdog import NO_TELEMETRY, Watchdog
 
 DEFAULT_PORT = 4200

@@ -75,13 +75,16 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
         with _noting(plan):
             _check_folders(job, folders)
         # Only a build reads the blocks that hold secrets, since that takes a server.
-        unread = [name for name in (each.partition("=")[0] for each in recipe.secret or ()) if name not in os.environ]
+        unread = [
+            name for name in (secret.partition("=")[0] for secret in recipe.secret or ()) if name not in os.environ
+        ]
         listings: list[Listing] = []
         with _noting(plan), suppress(_Unlisted):
             job, listings = list_all(job, partial(_list_each, plan, unread))
             recipe = job.recipe
         for source, listing in zip(recipe.public().sources, listings, strict=False):
-            plan.sources.append(PlannedSource(source.path, len(listing.files), _size(listing)))
+            size = sum(side.size for file in listing.files for side in file.sides)
+            plan.sources.append(PlannedSource(source.path, len(listing.files), size))
             plan.notes += listing.notes
         if recipe.trained_columns:
             plan.notes.append(
@@ -111,8 +114,8 @@ class _Unlisted(Exception):
 def _list_each(plan: Plan, unread: Sequence[str], job: Job) -> list[Listing]:
     listings = []
     for number, source in enumerate(job.recipe.sources):
-        places = f"{source.path} {job.recipe.option(source, 'target')}"
-        with _noting(plan, unread if "://" in places or "${" in places else ()):
+        paths = f"{source.path} {job.recipe.option(source, 'target')}"
+        with _noting(plan, unread if "://" in paths or "${" in paths else ()):
             listings.append(list_source(job, number))
     if len(listings) < len(job.recipe.sources):
         raise _Unlisted
@@ -131,10 +134,6 @@ def _noting(plan: Plan, unread: Sequence[str] = ()) -> Iterator[None]:
             plan.problems.append(str(error))
 
 
-def _size(listing: Listing) -> int:
-    return sum(side.size for file in listing.files for side in file.sides)
-
-
 def _check_folders(job: Job, folders: Folders) -> None:
     for folder, option in ((folders.out, "--out"), (folders.cache, "--cache-dir")):
         nearest = nearest_existing(folder)
@@ -149,7 +148,7 @@ def _with_stand_in(job: Job) -> Job:
     unset = ["vocab_size", "target_vocab_size", "min_tokens", "max_tokens", "token_budget", "eos_token", "pad_token"]
     update = dict.fromkeys(unset) | {"tokenizer": "bytes", "bpe_dropout": 0, "target_bpe_dropout": 0}
     update |= {"target_tokenizer": "bytes" if job.recipe.paired else None, "sentencepiece_legacy": False}
-    return replace(job, recipe=job.recipe.model_copy(update=update))
+    return job.with_options(**update)
 
 
 def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> None:

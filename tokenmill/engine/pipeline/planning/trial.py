@@ -56,12 +56,12 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
     ]
     if not all(trial.exact for trial in trials):
         # That samples overlap says little about their sources, so each goes through the stages alone.
-        for piece, scale in samples:
-            _shape_and_write(aside, trials, [piece], scale)
+        for doc_slice, scale in samples:
+            _shape_and_write(aside, trials, [doc_slice], scale)
         return trials
-    slices = _shape_and_write(aside, trials, [piece for piece, _ in samples], 1)
+    slices = _shape_and_write(aside, trials, [doc_slice for doc_slice, _ in samples], 1)
     if job.recipe.mixes:
-        ledger, unordered = Ledger(), _with_options(aside, shuffle=True)  # The mix then leaves the order to others.
+        ledger, unordered = Ledger(), aside.with_options(shuffle=True)  # The mix then leaves the order to others.
         try:
             deque(apply_steps([DropUnfit, Mix], InlineRunner(), unordered, slices, ledger), maxlen=0)
             for source, trial in enumerate(trials):
@@ -69,10 +69,6 @@ def run_trials(job: Job, listings: list[Listing], size: int, scratch: Path) -> l
         except TokenmillError as error:
             trials[0].taken = error
     return trials
-
-
-def _with_options(job: Job, **options: object) -> Job:
-    return replace(job, recipe=job.recipe.model_copy(update=options))
 
 
 def _tokenize(
@@ -120,9 +116,9 @@ def _shape_and_write(job: Job, trials: list[Trial], slices: list[DocSlice], scal
     if scale > 1 and slices[0].stream.split == "train":
         # The few documents that a sample would hold out say less than the fractions themselves.
         shares = {"train": 1 - recipe.validation - recipe.test, "validation": recipe.validation, "test": recipe.test}
-        job = _with_options(job, validation=0, test=0)
+        job = job.with_options(validation=0, test=0)
     slices = list(apply_steps(SELECTING, runner, job, slices, ledger))
-    for source, own in groupby(slices, lambda piece: piece.source):
+    for source, own in groupby(slices, lambda doc_slice: doc_slice.source):
         for window, packed in pack(runner, job, own, ledger):
             for _ in range(2):  # The second time, all code is loaded.
                 began = time.process_time()

@@ -38,7 +38,7 @@ _TRIAL = "trial-"
 
 
 class _Builds(Struct):
-    home: str
+    manifest_dir: str
     """The output folder, from the cache, so that the two can move together."""
     last_run: float
     finished: dict[str, bool]
@@ -99,8 +99,11 @@ class Cache:
 @contextmanager
 def in_use(folders: Folders, recipe: Recipe) -> Iterator[Cache]:
     """Call this under the output folder's lock, before anything is written to the cache."""
+    is_new = _is_private(folders) and not folders.cache.parent.exists()
     _mark(folders)
     with ExitStack() as stack:
+        if is_new:
+            stack.callback(_discard_if_unused, folders)
         with _locked(folders.cache):  # No sweep may overlook a build that is starting.
             stack.enter_context(hold(_pins_folder(folders) / "running", str(folders.manifest_dir), wait=True))
             cache = Cache(folders, (_TRIAL if recipe.is_trial else "") + key_of(recipe.token_settings()))
@@ -108,6 +111,12 @@ def in_use(folders: Folders, recipe: Recipe) -> Iterator[Cache]:
         if not _is_private(folders) and (path := _pins_folder(folders)) not in (known := _pins_elsewhere(folders)):
             write_atomically(folders.private / "pins", encode_checked([*map(str, known), str(path)]).encode())
         yield cache
+
+
+def _discard_if_unused(folders: Folders) -> None:
+    """A command that is refused at its start must leave no folder behind."""
+    if not any(folders.cache.glob("pins/*/*.pins")):
+        discard(folders.cache.parent)
 
 
 def release(folders: Folders) -> tuple[int, dict[Path, int]]:
@@ -123,7 +132,11 @@ def release(folders: Folders) -> tuple[int, dict[Path, int]]:
         with _locked(root):
             # A copy of an output folder lists the same pins, which are still the original's.
             builds = read_checked(pins / "builds", _Builds)
-            is_ours = not builds or (root / builds.home).resolve() == folders.manifest_dir or not _exists(root, builds)
+            is_ours = (
+                not builds
+                or (root / builds.manifest_dir).resolve() == folders.manifest_dir
+                or not _exists(root, builds)
+            )
             released = _read_pins(pins.glob("*.pins")) if is_ours else set()
             if is_ours:
                 discard(pins)
@@ -200,7 +213,7 @@ def _read_pins(paths: Iterable[Path]) -> set[str]:
 
 
 def _exists(root: Path, builds: _Builds) -> bool:
-    return is_output_folder(root / builds.home)
+    return is_output_folder(root / builds.manifest_dir)
 
 
 def _is_running(pins: Path) -> bool:

@@ -33,26 +33,26 @@ def leftovers(folders: Folders) -> Iterator[Path]:
         yield folders.private / "claims"
 
 
-def _in_shared_cache(cache: Path, home: Path) -> Iterator[Path]:
-    """Only what a claim refers to, or what carries the release's seal. Other folders' claims hold while they exist."""
+def _in_shared_cache(cache: Path, manifest_dir: Path) -> Iterator[Path]:
+    """Only what a claim refers to, or what carries the release's checksum. Other folders' claims still hold."""
     dropped: dict[Path, set[str]] = {}
     kept: list[set[str]] = []
-    for path in filter(_is_sealed, cache.glob("claims/*")):
+    for path in filter(_is_checked, cache.glob("claims/*")):
         claim = read_checked(path, _Claim) or _Claim(read_checked(path, str) or "", {})  # The latter never finished.
         names = {name for names in claim.builds.values() for name in names}
-        if (cache / claim.home).resolve() != home and is_output_folder(cache / claim.home):
+        if (cache / claim.home).resolve() != manifest_dir and is_output_folder(cache / claim.home):
             kept.append(names)
         else:
             dropped[path] = names
     yield from (cache / name for name in set[str]().union(*dropped.values()).difference(*kept))
     if dropped and not kept:
         for pattern in ("store/*/*", "inputs/*", "tokenizers/*/*", "downloads/*", "downloads/*/*"):
-            yield from filter(_is_sealed, cache.glob(pattern))
+            yield from filter(_is_checked, cache.glob(pattern))
     yield from dropped
 
 
-def _is_sealed(path: Path) -> bool:
-    """Whether a file is a sealed record, or ends with one and its length."""
+def _is_checked(path: Path) -> bool:
+    """Whether a file is a checked record, or ends with one and its length."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - (1 << (26 if path.suffix == ".claim" else 20))))
