@@ -35,7 +35,7 @@ def test_serve_follows_a_growing_folder(machine):
     def next_run():
         """One that started after this moment."""
         known = {run["id"] for run in api.post("/flow_runs/filter", flow_runs={"start_time": {"is_null_": False}})}
-        wait_until(lambda: (out / "run.json").exists() and read_json(out, "run.json")["flow_run"] not in known)
+        wait_until(lambda: (out / "manifest.json").exists() and read_json(out, "run.json")["flow_run"] not in known)
         return read_json(out, "run.json")
 
     # The sixth field is seconds.
