@@ -1,4 +1,4 @@
-"""Writers of every shape, and a reader that goes through the engine as a build does, without a server."""
+"""Writers of every input format, and a reader of the shards that a build's own drivers cut."""
 
 import bz2
 import csv
@@ -8,20 +8,19 @@ import json
 import lzma
 import sys
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.engine import sources
+from tokenmill.engine.pipeline.context import open_context
+from tokenmill.engine.pipeline.download import list_sources
+from tokenmill.engine.pipeline.reporter import Reporter
+from tokenmill.engine.pipeline.shard import shard as shard_stage
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
-from tokenmill.engine.sharding import split
-from tokenmill.engine.sharding.groups import uncut_shards
-from tokenmill.engine.sharding.quotas import Quotas
-from tokenmill.engine.sharding.unpack import unpack
-from tokenmill.engine.sources import download
-from tokenmill.engine.sources.listing.source import list_all
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -112,43 +111,35 @@ class Read:
 
 
 def read_all(job):
-    result = Read()
-    job, listings = list_all(job)
-    for number, listing in enumerate(listings):
-        result.notes += listing.notes
-        lines_before = Counter()
-        for shard in _shards(job, number, listing):
-            result.keys.append(sources.content_key(job, shard))
-            last_line = 0
-            for records in sources.read(job, shard):
-                result.rows += zip(*records.columns, strict=True)
-                for file, line in zip(records.files.tolist(), records.lines.tolist(), strict=True):
-                    name = listing.files[shard.first_file + file].name.rpartition("/")[2]
-                    result.origins.append((name, lines_before[shard.first_file] + line))
-                    result.splits.append(shard.split)
-                for reject in records.rejects:
-                    place = sources.locate(shard, reject.file, reject.line).rpartition("/")[2]
-                    assert place.endswith(f" {lines_before[shard.first_file] + reject.line}")
-                    result.rejects.append((place, reject.problem))
-                result.dropped += records.dropped
-                last_line = records.last_line
-            lines_before[shard.first_file] += last_line
-            sources.release(job, shard)
+    with open_context(job.recipe, Reporter()) as context:
+        return context.run_with_restarts(_read_shards)
+
+
+def _read_shards(context):
+    listings = list_sources(context)
+    result, lines_before = Read(notes=[note for listing in listings for note in listing.notes]), Counter()
+    with closing(shard_stage(context, listings)) as shards:
+        for shard in shards:
+            start = shard.source, shard.first_file
+            lines_before[start] += _read_shard(context.job, shard, listings[shard.source], lines_before[start], result)
     return result
 
 
-def _shards(job, number, listing):
-    quotas, files = Quotas(job.recipe, number), list(uncut_shards(job, number, listing))
-    if not job.recipe.streaming:
-        files = [download.with_copies(job, uncut, download.fetch(job, uncut)) for uncut in files]
-    for uncut in filter(quotas.sample_size, files):
-        quotas.add(uncut, split.count_all(job, uncut).eligible)
-    for uncut in files:
-        quota = quotas.of(uncut)
-        cuts = split.Cuts(needs_spool=True) if download.remote_files(uncut) else split.cut(job, uncut, quota)
-        yield from (split.shard_of(uncut, piece) for piece in cuts.pieces)
-        if cuts.needs_spool:
-            put(job.folders.cache / "open", "")
-            yield from split.apportion(job, uncut, unpack(job, uncut, job.folders.cache / "piece"), quota, cuts)
-        if quotas.limit:
-            quotas.add(uncut, cuts.eligible)
+def _read_shard(job, shard, listing, lines_before, result):
+    """Returns how many lines it had."""
+    result.keys.append(sources.content_key(job, shard))
+    last_line = 0
+    for records in sources.read(job, shard):
+        result.rows += zip(*records.columns, strict=True)
+        for file, line in zip(records.files.tolist(), records.lines.tolist(), strict=True):
+            name = listing.files[shard.first_file + file].name.rpartition("/")[2]
+            result.origins.append((name, lines_before + line))
+            result.splits.append(shard.split)
+        for reject in records.rejects:
+            place = sources.locate(shard, reject.file, reject.line).rpartition("/")[2]
+            assert place.endswith(f" {lines_before + reject.line}")
+            result.rejects.append((place, reject.problem))
+        result.dropped += records.dropped
+        last_line = records.last_line
+    sources.release(job, shard)
+    return last_line
