@@ -6,7 +6,6 @@ from prefect import flow
 from prefect.runtime import deployment
 
 from tokenmill.engine.recipe.loading import make_recipe
-from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder
 from tokenmill.runtime.prefect.forms import FORMS
@@ -14,7 +13,7 @@ from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 @flow(name=build_flow.name, persist_result=False, task_runner=ShardRunner())
-def form_flow(recipe: dict[str, Any], folder: str | None = None) -> Manifest:
+def form_flow(recipe: dict[str, Any], folder: str | None = None) -> dict[str, Any]:
     """Turn raw text into training-ready token data."""
     enter_folder(folder)
     # Only the Custom run page fills in a form's defaults. Schedules, automations and the API do not.

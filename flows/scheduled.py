@@ -1,18 +1,18 @@
 """A build that nobody starts by hand."""
 
 from pathlib import Path
+from typing import Any
 
 from prefect import flow
 
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
-from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.flows.build import build_flow
 from tokenmill.runtime.deployed import deployed_session, enter_folder, on_a_schedule
 from tokenmill.runtime.prefect.task_runner import ShardRunner
 
 
 @flow(name="tokenmill-scheduled-build", persist_result=False, task_runner=ShardRunner())
-def scheduled_flow(recipe_file: str, settle: str | None = None, folder: str | None = None) -> Manifest:
+def scheduled_flow(recipe_file: str, settle: str | None = None, folder: str | None = None) -> dict[str, Any]:
     """Bring the output of a recipe file up to date.
 
     Args:

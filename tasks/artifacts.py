@@ -90,8 +90,8 @@ def _stage_rows(manifest: Manifest, run: dict[str, Any]) -> list[dict[str, Any]]
     ]
     total = {name: sum(row[name] for row in rows) for name in ("computed", "cached")} | {
         "seconds": run["seconds"],
-        "documents": manifest["documents"]["written"],
-        "tokens": manifest["tokens"]["written"],
+        "documents": manifest.documents.written,
+        "tokens": manifest.tokens.written,
         "bytes": run["stages"]["tokenize"]["bytes"],
         "MB/s": _rate(run["throughput"]["bytes_per_second"], 1),
     }

@@ -1,13 +1,14 @@
 """Run a recipe from Python."""
 
+from typing import Any
+
 from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.runtime.launch import launch
 from tokenmill.runtime.terminal import terminal_reporter
 
 
-def build(recipe: Recipe, *, progress: bool = False) -> Manifest:
+def build(recipe: Recipe, *, progress: bool = False) -> dict[str, Any]:
     """Build a recipe's output folder, or bring it up to date, and return its manifest.
 
     With `progress`, show what the command shows. Raises TokenmillError for anything that the caller must fix.

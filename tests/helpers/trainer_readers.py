@@ -71,7 +71,7 @@ def real_rows(out, format, length=None):
 
 def own_readers(out, split="train"):
     manifest = read_manifest(Path(out))
-    return [open_files(Path(out), manifest, part) for part in manifest["splits"][split]["parts"]]
+    return [open_files(manifest, part, Path(out).joinpath) for part in manifest.splits[split].parts]
 
 
 def real_ids(rows):

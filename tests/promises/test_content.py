@@ -1,5 +1,6 @@
 """The promises about what is written: exact, with nothing lost, and the same every time."""
 
+import msgspec
 import pytest
 
 from tests.helpers.builds import (
@@ -14,8 +15,8 @@ from tests.helpers.builds import (
 )
 from tests.helpers.promises import TEXTS
 from tokenmill import TokenmillError
-from tokenmill.engine.core.ledger import imbalances
 from tokenmill.engine.packing import none
+from tokenmill.engine.storage.manifest import Manifest
 
 
 class TestExact:
@@ -106,7 +107,7 @@ class TestNothingVanishes:
             "too_few_tokens": sum(len(each) for each in ids if len(each) < 200),
             "too_many_tokens": sum(len(each) for each in ids if len(each) > 900),
         }
-        assert not imbalances(manifest)
+        assert not msgspec.convert(manifest, Manifest).imbalances()
 
     def test_a_packing_that_loses_a_row_is_never_committed(self, mill, corpus, out, monkeypatch):
         plan = none.plan

@@ -38,7 +38,7 @@ def command(folder: str, row: int | None, split: str, color: bool | None, as_jso
 def _show_summary(output: "Output", as_json: bool) -> None:
     from tokenmill.engine.inspect.report.content import describe
 
-    manifest, content = output.manifest, describe(output.manifest, output.run)
+    manifest, content = output.manifest.as_dict(), describe(output.manifest, output.run)
     if as_json:
         summary = _without(manifest, "files", "support_files", "checksum", "manifest_checksum")
         summary["splits"] = {name: _without(split, "parts") for name, split in manifest["splits"].items()}

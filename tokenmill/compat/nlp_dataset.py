@@ -123,7 +123,7 @@ def _pad_id(dataset: Any) -> int:
 
     for file in getattr(dataset, "cache_files", [])[:1]:
         with suppress(TokenmillError):
-            return read_manifest(Path(file["filename"]).parents[1])["tokenizers"][0]["pad"] or 0
+            return read_manifest(Path(file["filename"]).parents[1]).tokenizers[0].pad or 0
     return 0
 
 

@@ -13,7 +13,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import signature
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.storage.manifest import read_manifest
+from tokenmill.engine.storage.manifest import PartRecord, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_home
 
 Example = dict[str, Array]
@@ -38,18 +38,18 @@ class TokenDataset:
     ) -> None:
         self.folder, self.seq_len = find_home(Path(folder).expanduser().resolve()), seq_len
         self.manifest = read_manifest(self.folder)
-        self._details, self._recipe = self.manifest["format"], self.manifest["recipe"]
+        self._details, self._recipe = self.manifest.format, self.manifest.recipe
         self._separate = separate_documents or self._recipe["position_ids"]
-        if split not in self.manifest["splits"]:
-            raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest['splits'])}.")
+        if split not in self.manifest.splits:
+            raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest.splits)}.")
         if self._details["name"] == "sentences":
             raise TokenmillError(f"{self.folder} holds text, not ids. Build it with a tokenizer and another --format.")
-        self.parts = [part for part in self.manifest["splits"][split]["parts"] if part["counts"].get("rows")]
+        self.parts = [part for part in self.manifest.splits[split].parts if part.rows]
         if split == "train":
             self._refuse_unmixed()
         self._languages = self._language_symbols()
         self._stamps = [self._stamps_of(part) for part in self.parts]
-        self._starts = offsets_of([part["counts"]["rows" if seq_len is None else "tokens"] for part in self.parts])
+        self._starts = offsets_of([part.counts["rows" if seq_len is None else "tokens"] for part in self.parts])
         self._readers: dict[int, Reader] = {}
         if seq_len is not None:
             self._check_length(seq_len)
@@ -65,13 +65,13 @@ class TokenDataset:
 
     def _language_symbols(self) -> dict[str, int | None]:
         """Multilingual tars leave it to their reader to say which language a pair is in."""
-        groups = {part["group"] for part in self.parts} - {""}
+        groups = {part.group for part in self.parts} - {""}
         if not (groups and self._details["name"] == "nemo-tar"):
             return {}
         from tokenmill.engine.tokenizers.card import TokenizerInfo
         from tokenmill.engine.tokenizers.references import load_reference
 
-        folder = self.folder / self.manifest["tokenizers"][0]["folder"]
+        folder = self.folder / self.manifest.tokenizers[0].folder
         card = TokenizerInfo.read(folder)
         if card.remote_code:  # A loader runs no code that comes with a folder.
             return {group: card.controls.get(f"<{group}>") for group in groups}
@@ -82,8 +82,8 @@ class TokenDataset:
         if seq_len < 1:
             raise TokenmillError(f"seq_len must be at least 1, not {seq_len}.")
         if seq_len == self._recipe["seq_len"] and not isinstance(self._reader(0), TokenStream):
-            self.seq_len, self._starts = None, offsets_of([part["counts"]["rows"] for part in self.parts])
-        elif not isinstance(self._reader(0), TokenStream) or len(self.manifest["tokenizers"]) > 1:
+            self.seq_len, self._starts = None, offsets_of([part.rows for part in self.parts])
+        elif not isinstance(self._reader(0), TokenStream) or len(self.manifest.tokenizers) > 1:
             raise TokenmillError(
                 f"seq_len cuts one field of a megatron, nanogpt or datatrove build, which {self.folder} is not. "
                 "Leave it out, or build again with --seq-len."
@@ -103,19 +103,19 @@ class TokenDataset:
     @property
     def fillers(self) -> dict[str, int]:
         """What pads each column, where that is not 0."""
-        return {"input_ids": self.manifest["tokenizers"][0]["pad"] or 0, "labels": IGNORED}
+        return {"input_ids": self.manifest.tokenizers[0].pad or 0, "labels": IGNORED}
 
-    def _stamps_of(self, part: Mapping[str, Any]) -> list[str | None]:
-        return [signature(self.folder / path) for path in part["files"]]
+    def _stamps_of(self, part: PartRecord) -> list[str | None]:
+        return [signature(self.folder / path) for path in part.files]
 
     def _reader(self, number: int) -> Reader:
         reader = self._readers.pop(number, None)
         if reader is None:
             part = self.parts[number]
             rebuilt = self._stamps_of(part) != self._stamps[number]
-            if rebuilt and read_manifest(self.folder)["files"] != self.manifest["files"]:
+            if rebuilt and read_manifest(self.folder).files != self.manifest.files:
                 raise TokenmillError(f"{self.folder} was built again while it was being read. Open it anew.")
-            reader = open_files(self.folder, self.manifest, part)
+            reader = open_files(self.manifest, part, self.folder.joinpath)
         if len(self._readers) >= _MAX_OPEN_READERS:
             del self._readers[next(iter(self._readers))]
         self._readers[number] = reader
@@ -156,7 +156,7 @@ class TokenDataset:
             return {"input_ids": ids, "attention_mask": real, "token_type_ids": row.segments}
         if row.segments is not None and self._details.get("paired"):
             source = ids[real & (row.segments == 0)]
-            if (symbol := self._languages.get(self.parts[self._part_at(index)]["group"])) is not None:
+            if (symbol := self._languages.get(self.parts[self._part_at(index)].group)) is not None:
                 source = np.insert(source, 0, symbol)
             return {
                 "input_ids": source,

@@ -36,9 +36,9 @@ def tf_dataset(
     shuffle = split == "train" if shuffle is None else shuffle
     count = len(dataset) // world_size
 
-    if dataset.manifest["format"]["name"] == "tfrecord" and not separate_documents:
-        length = dataset.manifest["recipe"]["seq_len"]
-        paths = [str(dataset.folder / part["files"][0]) for part in dataset.parts]
+    if dataset.manifest.format["name"] == "tfrecord" and not separate_documents:
+        length = dataset.manifest.recipe["seq_len"]
+        paths = [str(dataset.folder / part.files[0]) for part in dataset.parts]
         # Every rank walks the files in one order, so that their shares cannot overlap.
         records = tf.data.Dataset.from_tensor_slices(paths).interleave(tf.data.TFRecordDataset, cycle_length=16)
         records = records.shard(world_size, rank).take(count)

@@ -3,14 +3,15 @@
 import shutil
 from collections import defaultdict
 
+import msgspec
 import pytest
 
 from tests.helpers.builds import data_files, sample_texts, stage_counts, write_jsonl
 from tests.helpers.trainer_readers import BOS, EOS, own_readers, real_ids, real_rows
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.ledger import imbalances
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.recipe.output_rules import PACKINGS
+from tokenmill.engine.storage.manifest import Manifest
 
 PAIRS = [(format, packing) for format, packings in PACKINGS.items() for packing in packings]
 # One document is longer than two windows, and some are shorter than any row.
@@ -50,7 +51,7 @@ def test_every_token_comes_out_once(mill, small_windows, tmp_path, format, packi
         assert ["".join(bytes(ids).decode().split()) for ids in found] == ["".join(text.split()) for text in TEXTS]
     else:
         assert found == [[*text.encode(), *[EOS] * (packing != "bert")] for text in TEXTS]
-    assert not imbalances(manifest)
+    assert not msgspec.convert(manifest, Manifest).imbalances()
     assert manifest["documents"]["written"] == len(TEXTS)
     assert manifest["tokens"]["written"] == sum(map(len, rows))
 

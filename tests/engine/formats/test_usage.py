@@ -14,6 +14,7 @@ import yaml
 from tests.helpers.builds import GPT2, byte_ids, read_json, sample_texts, write_jsonl
 from tokenmill import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
+from tokenmill.engine.storage.manifest import read_manifest
 from tokenmill.engine.tokenizers import resolve
 
 TEXTS = sample_texts(40)
@@ -36,7 +37,8 @@ def usage_in_bucket(mill, tmp_path):
     def run(url, *corpora, **options):
         sources = [write_jsonl(tmp_path / f"{number}.jsonl", texts) for number, texts in enumerate(corpora or [TEXTS])]
         options = {"tokenizer": "bytes", "out": tmp_path / "out", **options}
-        manifest, recipe = mill(sources, **options), Recipe(sources=sources, **options)
+        mill(sources, **options)
+        manifest, recipe = read_manifest(tmp_path / "out"), Recipe(sources=sources, **options)
         job = Job(recipe, replace(Folders.of(recipe), remote_out=url))
         return usage(replace(job, tokenizers=resolve(job)), manifest)
 
@@ -140,8 +142,8 @@ def test_the_summary_names_the_eos(mill, tmp_path):
 
     def summary(**options):
         out, source = tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", TEXTS)
-        manifest = mill(source, tokenizer="HuggingFaceTB/SmolLM2-135M-Instruct", engine="reference", **options)
-        return "\n".join(summary_lines(manifest, read_json(out, "run.json"), Folders(out, out, out)))
+        mill(source, tokenizer="HuggingFaceTB/SmolLM2-135M-Instruct", engine="reference", **options)
+        return "\n".join(summary_lines(read_manifest(out), read_json(out, "run.json"), Folders(out, out, out)))
 
     assert "'<|im_end|>', id 2" in (text := summary()) and "--eos-token '<|endoftext|>'" in text
     assert "'<|endoftext|>', id 0" in (text := summary(eos_token="<|endoftext|>")) and "--eos-token" not in text

@@ -3,6 +3,7 @@ import urllib.request
 from html.parser import HTMLParser
 
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from tests.helpers.builds import read_json, sample_texts, write_jsonl
 from tests.helpers.output_kinds import BERT
@@ -15,6 +16,7 @@ from tokenmill.engine.inspect.report.samples import sample_rows
 from tokenmill.engine.inspect.report.summary import summary_lines
 from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.shaping import mix
+from tokenmill.engine.storage.manifest import read_manifest
 
 MARKUP = "</div><script>alert(1)</script>\n```\n<img src=x onerror=alert(1)> [link](javascript:alert(1)) {{ 7*7 }}"
 NAME = "<img src=x>|[a](b)*c*`.jsonl"
@@ -60,19 +62,21 @@ def test_markup_stays_text_in_the_page_and_the_artifacts(mill, tmp_path, out, pr
     assert json.loads(published["tokenmill-ledger"])[-1]["documents"] == 1
 
 
-def test_the_histogram_counts_each_written_document_once(mill, tmp_path, small_windows):
+def test_the_histogram_counts_each_written_document_once(mill, tmp_path, out, small_windows):
     texts = sample_texts(300)
-    manifest = mill(write_jsonl(tmp_path / "a.jsonl", texts * 2), dedup=True, format="arrow", seq_len=100, test=0.1)
+    mill(write_jsonl(tmp_path / "a.jsonl", texts * 2), dedup=True, format="arrow", seq_len=100, test=0.1)
     lengths = [len(text.encode()) + 1 for text in texts]
-    histogram = document_lengths(manifest)
+    histogram = document_lengths(read_manifest(out))
     assert histogram.total() == 300
     assert histogram == {low: sum(low <= length < 2 * low for length in lengths) for low in histogram}
 
 
-def test_findings_name_the_source_at_fault(mill, corpus, tmp_path):
-    assert findings(mill(corpus, tokenizer=BERT)) == []
+def test_findings_name_the_source_at_fault(mill, corpus, tmp_path, out):
+    mill(corpus, tokenizer=BERT)
+    assert findings(read_manifest(out)) == []
     runes = write_jsonl(tmp_path / "runes.jsonl", [f"ᚠᚢᚦ ᚨᚱᚲ {number} ᚷᚹᚺ ᚾᛁᛃ" for number in range(30)])
-    unknown, repeated = findings(mill([corpus, runes], tokenizer=BERT, weight=[5, 1], max_epochs=50))[:2]
+    mill([corpus, runes], tokenizer=BERT, weight=[5, 1], max_epochs=50)
+    unknown, repeated = findings(read_manifest(out))[:2]
     assert "runes.jsonl are unknown" in unknown
     assert "runes.jsonl is repeated" in repeated
 
@@ -85,7 +89,8 @@ def test_a_lost_report_comes_back(mill, corpus, out):
 
 
 def test_thousands_of_sources_make_a_short_report_and_summary(mill, corpus, out):
-    manifest, count = mill(corpus), 5000
+    mill(corpus)
+    manifest, count = read_manifest(out), 5000
     ledger = Ledger()
     for source in range(count):
         ledger.add(source, {"documents.read": source + 1, "mix.available": 10, "mix.taken": 5})
@@ -94,7 +99,7 @@ def test_thousands_of_sources_make_a_short_report_and_summary(mill, corpus, out)
     assert [each["documents"]["read"] for each in reports] == list(range(1, count + 1))
     assert parts[-1] == {"weight": 0.0002, "share": 0.0002, "epochs": 0.5}
 
-    manifest["inputs"] = [manifest["inputs"][0] | part for part in parts]
+    manifest.inputs = [replace(manifest.inputs[0], **part) for part in parts]
     run = read_json(out, "run.json") | {"notes": ["A note on one source."] * count}
     assert len("".join(summary_lines(manifest, run, Folders.of(recipe)))) < 2000
     assert describe(manifest, run).sources.title == "The first 200 of 5,000 sources"

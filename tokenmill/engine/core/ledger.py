@@ -66,17 +66,5 @@ def nested(counts: Mapping[str, int]) -> dict[str, Any]:
     return report
 
 
-def imbalances(report: Mapping[str, Any]) -> list[str]:
-    """The ways in which read + added + repeated differs from written + dropped."""
-    problems = []
-    for unit in ("documents", "tokens"):
-        counts = report[unit]
-        came = counts["read"] + counts["added"] + counts["repeated"]
-        went = counts["written"] + sum(counts["dropped"].values())
-        if came != went:
-            problems.append(f"{came:,} {unit} came in, but {went:,} were written or dropped")
-    return problems
-
-
-def describe_drops(report: Mapping[str, Any]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in report["documents"]["dropped"].items())
+def describe_drops(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,7 +13,7 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.mix import shares
 from tokenmill.engine.shaping.separate import source_groups
-from tokenmill.engine.storage.manifest import SetRecord
+from tokenmill.engine.storage.manifest import SetRecord, SplitRecord
 
 BLEND = "blend.json"
 _MEGATRON_SPLITS = {"train": "train", "validation": "valid", "test": "test"}
@@ -31,7 +31,7 @@ def blend_files(job: Job, sets: Sequence[SetRecord]) -> dict[str, bytes]:
     if not job.recipe.separate_sources:
         return {}
     prefixes = [
-        _Prefix(one.files.stream.split, one.files.stream.group, one.counts.get("tokens", 0), one.records[0].path)
+        _Prefix(one.files.stream.split, one.files.stream.group, one.counts.get("tokens", 0), one.data[0].path)
         for one in sets
     ]
     blends = _blends(job, prefixes)
@@ -65,7 +65,7 @@ def _weights(recipe: Recipe, prefixes: Sequence[_Prefix]) -> list[float]:
     return [wanted[prefix.group] * prefix.tokens / totals[prefix.group] for prefix in prefixes]
 
 
-def usage(job: Job, splits: Mapping[str, Any], fingerprint: str) -> str:
+def usage(job: Job, splits: Mapping[str, SplitRecord], fingerprint: str) -> str:
     """Megatron's arguments, given the manifest's splits."""
     if not job.folders.remote_out:
         return shlex.join(
@@ -73,8 +73,8 @@ def usage(job: Job, splits: Mapping[str, Any], fingerprint: str) -> str:
         )
     # Megatron cannot open the file in a bucket, so the line holds what the file does.
     prefixes = [
-        _Prefix(split, part["group"], part["counts"].get("tokens", 0), part["files"][0])
+        _Prefix(split, part.group, part.counts.get("tokens", 0), part.files[0])
         for split, described in splits.items()
-        for part in described["parts"]
+        for part in described.parts
     ]
     return shlex.join(data_arguments(job, _blends(job, prefixes), fingerprint))

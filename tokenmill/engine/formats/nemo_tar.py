@@ -171,7 +171,7 @@ class NemoTarReader(BlockReader):
 
     def _decode(self, block: int) -> StoredRows:
         arrays = self._arrays(block)
-        pads = [tokenizer["pad"] for tokenizer in self.manifest["tokenizers"]]
+        pads = [tokenizer.pad for tokenizer in self.manifest.tokenizers]
         real = interleave([of_table(_before_padding(array, pad)) for array, pad in zip(arrays, pads, strict=False)])
         return StoredRows.of_sides(list(map(of_table, arrays)), real=real.values.view(bool))
 

@@ -2,7 +2,7 @@
 
 import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +15,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats import module_of
 from tokenmill.engine.formats.ragged import interleave, rows_of
 from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.storage.manifest import Manifest, PartRecord
 
 IGNORED = -100
 """The label that PyTorch's losses pass over."""
@@ -72,11 +73,11 @@ class StoredRows:
 class Reader(ABC):
     """Reads one file with its companions. Whatever is wrong with them raises a TokenmillError that names the file."""
 
-    def __init__(self, home: Path, manifest: Mapping[str, Any], part: Mapping[str, Any]) -> None:
-        self.manifest, self.details = manifest, manifest["format"]
-        self.counts: Mapping[str, int] = part["counts"]
-        self.paths: list[Path] = [home / path for path in part["files"]]
-        self.path, self.trace_path = self.paths[0], home / part["trace"]
+    def __init__(self, manifest: Manifest, part: PartRecord, locate: Callable[[str], Path]) -> None:
+        self.manifest, self.details = manifest, manifest.format
+        self.counts: Mapping[str, int] = part.counts
+        self.paths: list[Path] = [locate(path) for path in part.files]
+        self.path, self.trace_path = self.paths[0], locate(part.trace)
         self._maps: list[mmap.mmap] = []
         self._open()
 
@@ -98,7 +99,7 @@ class Reader(ABC):
     def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[StoredRows]:
         """All rows, or those from `start` up to `stop`, few enough at a time to bound memory."""
         stop = len(self) if stop is None else stop
-        width = self.manifest["recipe"]["seq_len"]
+        width = self.manifest.recipe["seq_len"]
         for first in range(start, stop, _MAX_ROWS_PER_CHUNK):
             last = min(first + _MAX_ROWS_PER_CHUNK, stop)
             lengths = np.full(last - first, width) if width else self.text_lengths(first, last)
@@ -178,6 +179,6 @@ def damaged(path: Path, problem: str) -> TokenmillError:
     return TokenmillError(f"{path} is damaged: {problem}. Run the build again.")
 
 
-def open_files(home: Path, manifest: Mapping[str, Any], part: Mapping[str, Any]) -> Reader:
-    """Open one of a split's `parts` in the manifest, which lies in `home`."""
-    return module_of(manifest["format"]["name"]).READER(home, manifest, part)
+def open_files(manifest: Manifest, part: PartRecord, locate: Callable[[str], Path]) -> Reader:
+    """`locate` says where a path in the manifest leads."""
+    return module_of(manifest.format["name"]).READER(manifest, part, locate)

@@ -149,7 +149,7 @@ def _walk(data: Array, at: int, stop: int, sizes: Array) -> int:
 
 class TfRecordReader(Reader):
     def _open(self) -> None:
-        self._data, self._length = self.map(self.path), self.manifest["recipe"]["seq_len"]
+        self._data, self._length = self.map(self.path), self.manifest.recipe["seq_len"]
         sizes = np.zeros(len(self), np.int64)
         at = done = 0
         while count := _walk(self._data, at, at + _SCAN_SIZE, sizes[done:]):

@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
 
 from tokenmill.engine.core.files import checksum_range
+from tokenmill.engine.storage.manifest import FileRecord
 
 _BYTES_PER_CALL = 1 << 25
 
 
-def damaged_files(home: Path, records: list[dict[str, Any]], pool: Executor) -> dict[str, str]:
+def damaged_files(home: Path, records: list[FileRecord], pool: Executor) -> dict[str, str]:
     """What is wrong with each file that is not as it was written."""
-    problems = {record["path"]: problem for record in records if (problem := _wrong_size(home, record))}
-    calls = [
-        (record["path"], *group) for record in records if record["path"] not in problems for group in _groups(record)
-    ]
+    problems = {record.path: problem for record in records if (problem := _wrong_size(home, record))}
+    calls = [(record.path, *group) for record in records if record.path not in problems for group in _groups(record)]
     for (path, *_), problem in zip(
         calls, pool.map(lambda call: _compare(home / call[0], *call[1:]), calls), strict=True
     ):
@@ -24,22 +22,22 @@ def damaged_files(home: Path, records: list[dict[str, Any]], pool: Executor) -> 
     return problems
 
 
-def _wrong_size(home: Path, record: dict[str, Any]) -> str | None:
-    path = home / record["path"]
+def _wrong_size(home: Path, record: FileRecord) -> str | None:
+    path = home / record.path
     if not path.is_file():
         return "is missing"
     size = path.stat().st_size
-    return None if size == record["size"] else f"has {size:,} bytes, not {record['size']:,}"
+    return None if size == record.size else f"has {size:,} bytes, not {record.size:,}"
 
 
-def _groups(record: dict[str, Any]) -> Iterator[tuple[int, list[tuple[int, str]]]]:
+def _groups(record: FileRecord) -> Iterator[tuple[int, list[tuple[int, str]]]]:
     """Consecutive blocks, with where they start."""
     start = stop = 0
     blocks = []
-    for size, expected in record["blocks"]:
+    for size, expected in record.blocks:
         blocks.append((size, expected))
         stop += size
-        if stop - start >= _BYTES_PER_CALL or stop == record["size"]:
+        if stop - start >= _BYTES_PER_CALL or stop == record.size:
             yield start, blocks
             start, blocks = stop, []
 

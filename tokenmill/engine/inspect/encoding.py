@@ -22,6 +22,7 @@ from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
+from tokenmill.engine.storage.manifest import InputRecord
 from tokenmill.engine.tokenizers import open_encoder
 from tokenmill.engine.tokenizers.contract import REFERENCE
 
@@ -53,15 +54,15 @@ def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Compa
     job, comparison = _job(output, scratch), Comparison()
     listings, budget = {}, _MAX_INPUT_BYTES
     for (source, file), written in _sample(output, rows, seed).items():
-        described = output.manifest["inputs"][source]["files"][file]
+        described = output.manifest.inputs[source].files[file]
         if budget < 0 and source in listings:
             continue
         try:
             if source not in listings:
                 listings[source] = _listing(output, job, source)
             if (number := _same_file(listings[source], described)) is None:
-                raise TokenmillError(f"{described['name']} is gone or has changed")
-            budget -= described["size"]
+                raise TokenmillError(f"{described.name} is gone or has changed")
+            budget -= described.size
             _compare_file(job, source, listings[source], number, written, comparison)
         except (TokenmillError, OSError) as error:
             comparison.skipped[str(error).partition(". ")[0].rstrip(".")] += len(written)
@@ -70,11 +71,11 @@ def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Compa
 
 def _job(output: Output, scratch: Path) -> Job:
     manifest = output.manifest
-    recipe = make_recipe(manifest["recipe"] | {"out": str(output.manifest_dir)})
+    recipe = make_recipe(manifest.recipe | {"out": str(output.manifest_dir)})
     if recipe.train_punkt:
         raise TokenmillError("The build trained its own Punkt, without which its sentences cannot be found again.")
     tokenizers = []
-    for column, facts in enumerate(manifest["tokenizers"]):
+    for column, facts in enumerate(manifest.tokenizers):
         side = "target_" if recipe.paired and column else ""
         variation = {
             "dropout": getattr(recipe, f"{side}bpe_dropout"),
@@ -82,7 +83,7 @@ def _job(output: Output, scratch: Path) -> Job:
             "right_to_left": getattr(recipe, f"{side}right_to_left"),
         }
         local = {"folder": str(output.tokenizer_folder(column)), "engine": REFERENCE}
-        tokenizers.append(msgspec.convert(facts | variation | local, Tokenizer))
+        tokenizers.append(msgspec.convert(msgspec.structs.asdict(facts) | variation | local, Tokenizer))
     return with_punkt(Job(recipe, Folders(output.manifest_dir, output.manifest_dir, scratch), tuple(tokenizers)))
 
 
@@ -122,8 +123,8 @@ def _listing(output: Output, job: Job, source: int) -> Listing:
         return list_source(job, source)
 
 
-def _same_file(listing: Listing, described: dict[str, Any]) -> int | None:
-    wanted = described["name"], described["size"]
+def _same_file(listing: Listing, described: InputRecord) -> int | None:
+    wanted = described.name, described.size
     return next((number for number, file in enumerate(listing.files) if (file.name, file.size) == wanted), None)
 
 

@@ -1,7 +1,7 @@
 """A finished output folder, as its manifest describes it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.storage.manifest import MANIFEST, RUN, Manifest, own_checksum, read_manifest
+from tokenmill.engine.storage.manifest import RUN, InputRecord, Manifest, PartRecord, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_home
 
 
@@ -23,38 +23,38 @@ class Part:
     output: "Output"
     split: str
     first_row: int
-    described: dict[str, Any]
+    described: PartRecord
 
     @property
     def rows(self) -> int:
-        return self.described["counts"].get("rows", 0)
+        return self.described.rows
 
     @property
     def name(self) -> str:
-        return self.described["files"][0]
+        return self.described.files[0]
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.output.manifest_dir / self.described["trace"])
+        return Trace(self.output.locate(self.described.trace))
 
     def open(self) -> Reader:
-        return open_files(self.output.manifest_dir, self.output.manifest, self.described)
+        return open_files(self.output.manifest, self.described, self.output.locate)
 
 
 @dataclass(frozen=True)
 class Output:
     manifest_dir: Path
     manifest: Manifest
-    loaded_from: tuple[str, ...] = ()
-    """During a build: the originals of the tokenizers' folders, which its workers have loaded already."""
+    elsewhere: dict[str, Path] = field(default_factory=dict)
+    """During a build: where to read those of the manifest's paths that are not in their place yet."""
 
     @classmethod
     def open(cls, folder: str | Path) -> "Output":
         home = local_folder(folder)
-        manifest = read_manifest(home)
-        if manifest.get("manifest_checksum") != own_checksum(manifest):
-            raise TokenmillError(f"{home / MANIFEST} was damaged or edited: it fails its own checksum. Build again.")
-        return cls(home, manifest)
+        return cls(home, read_manifest(home, verify=True))
+
+    def locate(self, path: str) -> Path:
+        return self.elsewhere.get(path) or self.manifest_dir / path
 
     @cached_property
     def run(self) -> dict[str, Any]:
@@ -66,33 +66,31 @@ class Output:
     @cached_property
     def parts(self) -> list[Part]:
         parts = []
-        for split, described in self.manifest["splits"].items():
+        for split, described in self.manifest.splits.items():
             first_row = 0
-            for each in described["parts"]:
+            for each in described.parts:
                 parts.append(Part(self, split, first_row, each))
                 first_row += parts[-1].rows
         return parts
 
     def find_row(self, split: str, row: int) -> tuple[Part, int]:
         """The part that holds a row of a split, and the row's number in it."""
-        splits = self.manifest["splits"]
+        splits = self.manifest.splits
         if split not in splits:
             raise TokenmillError(f"{self.manifest_dir} has no {split} split. Pass --split {' or '.join(splits)}.")
         for part in self.parts:
             if part.split == split and 0 <= row - part.first_row < part.rows:
                 return part, row - part.first_row
-        raise TokenmillError(f"There is no row {row}: the {split} split has rows 0 to {splits[split]['rows'] - 1}.")
+        raise TokenmillError(f"There is no row {row}: the {split} split has rows 0 to {splits[split].rows - 1}.")
 
-    def input_file(self, origin: Array) -> dict[str, Any]:
-        return self.manifest["inputs"][origin["source"]]["files"][origin["file"]]
+    def input_file(self, origin: Array) -> InputRecord:
+        return self.manifest.inputs[origin["source"]].files[origin["file"]]
 
     def place(self, origin: Array) -> str:
-        return f"{self.input_file(origin)['name']}, line {origin['line']}"
+        return f"{self.input_file(origin).name}, line {origin['line']}"
 
     def tokenizer_folder(self, column: int) -> Path:
-        if self.loaded_from:
-            return Path(self.loaded_from[column])
-        return self.manifest_dir / self.manifest["tokenizers"][column]["folder"]
+        return self.locate(self.manifest.tokenizers[column].folder)
 
 
 def local_folder(folder: str | Path) -> Path:

@@ -28,7 +28,7 @@ def find_overlaps(output: Output) -> list[str]:
             if len(found := np.flatnonzero(shared & (splits[:-1] == pair[0]) & (splits[1:] == pair[1]))):
                 counts[pair] += len(found)
                 examples[pair] = seen["origin"][found[0] : found[0] + 2]
-    remedy = " The source's own splits overlap: build with --dedup." * output.manifest["recipe"]["keep_splits"]
+    remedy = " The source's own splits overlap: build with --dedup." * output.manifest.recipe["keep_splits"]
     return [
         f"Texts that are in both {SPLITS[one]} and {SPLITS[other]}: {count:,}, such as "
         f"{' and '.join(map(output.place, examples[one, other]))}.{remedy}"
@@ -38,7 +38,7 @@ def find_overlaps(output: Output) -> list[str]:
 
 def _buckets(output: Output) -> Iterator[Array]:
     """The documents that may be in two splits, in groups that fit in memory and share no hash."""
-    count = -(-output.manifest["documents"]["written"] // _PER_CHUNK)
+    count = -(-output.manifest.documents.written // _PER_CHUNK)
     # A sieve of the held-out hashes turns nearly all training documents away before they are written anywhere.
     sieve = np.zeros(1 << _SIEVE_BITS, bool)
     with TemporaryDirectory(prefix="tokenmill-verify-") as folder:

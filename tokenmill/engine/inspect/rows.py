@@ -72,15 +72,15 @@ def decode_row(output: Output, split: str, row: int, *, excerpt: int | None = No
     part, number = output.find_row(split, row)
     stored, records = part.open().read(number, number + 1), part.trace.row(number)
     ids = stored.ids.values
-    if len(ids) and (ids.min() < 0 or ids.max() > max(each["highest_id"] for each in output.manifest["tokenizers"])):
+    if len(ids) and (ids.min() < 0 or ids.max() > max(each.highest_id for each in output.manifest.tokenizers)):
         raise TokenmillError(f"Row {row} in {part.name} holds ids that its tokenizer lacks. Run: tokenmill verify")
     kinds = _kinds(output, stored, excerpt)
     decoder = _Decoder(output, stored, kinds)
     borders = document_borders(records, len(ids))
     passages = [
         Passage(
-            output.manifest["inputs"][record["origin"]["source"]]["source"],
-            output.input_file(record["origin"])["name"],
+            output.manifest.inputs[record["origin"]["source"]].source,
+            output.input_file(record["origin"]).name,
             line=int(record["origin"]["line"]),
             position=int(record["position"]),
             offset=int(record["offset"]),
@@ -110,7 +110,7 @@ def pick_rows(parts: list[Part], count: int, seed: int) -> Iterator[tuple[Part, 
 
 def _columns(output: Output, stored: StoredRows) -> Array:
     """Each token's column. With only one, segments are BERT's, which the separators show."""
-    if stored.segments is None or len(output.manifest["tokenizers"]) == 1:
+    if stored.segments is None or len(output.manifest.tokenizers) == 1:
         return np.zeros(len(stored.ids.values), np.uint8)
     return stored.segments
 
@@ -118,8 +118,8 @@ def _columns(output: Output, stored: StoredRows) -> Array:
 def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
     ids, columns = stored.ids.values, _columns(output, stored)
     kinds = np.full(len(ids), _TEXT, np.uint8)
-    for column, tokenizer in enumerate(output.manifest["tokenizers"]):
-        special = [*tokenizer["special_ids"], *filter(None, [tokenizer["eos"]])]
+    for column, tokenizer in enumerate(output.manifest.tokenizers):
+        special = [*tokenizer.special_ids, *filter(None, [tokenizer.eos])]
         kinds[(columns == column) & np.isin(ids, special)] = _SPECIAL
     if stored.real is not None:
         kinds[~stored.real] = _PADDING
@@ -131,7 +131,7 @@ def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
 
 
 def _spell(output: Output, column: int, ids: list[int]) -> list[str]:
-    folder, recipe = output.tokenizer_folder(column), output.manifest["recipe"]
+    folder, recipe = output.tokenizer_folder(column), output.manifest.recipe
     card = TokenizerInfo.read(folder)
     if card.remote_code:  # Looking at a build must not run the code that came with it.
         return [f"<{token}>" for token in ids]
@@ -147,16 +147,16 @@ class _Decoder:
         ids, columns, shown = stored.ids.values, _columns(output, stored), kinds < _PADDING
         self._pieces = np.full(len(ids), "", object)
         self._opens: dict[int, str] = {}
-        if stored.sequences is not None and output.manifest["format"]["packing"] == "none":
+        if stored.sequences is not None and output.manifest.format["packing"] == "none":
             self._opens = {
                 at: "sentence" for at in offsets_of(stored.sequences.values)[1:-1].tolist() if shown[at:][:1].any()
             }
-        tokenizers = output.manifest["tokenizers"]
+        tokenizers = output.manifest.tokenizers
         for column, tokenizer in enumerate(tokenizers):
             if len(mine := np.flatnonzero(shown & (columns == column))):
                 self._pieces[mine] = _spell(output, column, ids[mine].tolist())
                 if len(tokenizers) > 1:
-                    self._opens[int(mine[0])] = tokenizer["column"]
+                    self._opens[int(mine[0])] = tokenizer.column
         self._starts = (np.diff(kinds, prepend=0) != 0) | (kinds == _SPECIAL)
         self._starts[list(self._opens)] = True
         if self._learned is not None:

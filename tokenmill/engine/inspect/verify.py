@@ -12,7 +12,6 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.ledger import imbalances
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.checksums import damaged_files
 from tokenmill.engine.inspect.encoding import compare_sample
@@ -65,25 +64,14 @@ def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote
 
 
 def _checksums(output: Output, pool: Executor) -> Check:
-    records = output.manifest["files"] + output.manifest["support_files"]
+    records = output.manifest.files + output.manifest.support_files
     problems = [f"{path} {problem}." for path, problem in damaged_files(output.manifest_dir, records, pool).items()]
-    return Check.of("checksums", f"{len(records):,} files, {sum(each['size'] for each in records):,} bytes", problems)
+    return Check.of("checksums", f"{len(records):,} files, {sum(each.size for each in records):,} bytes", problems)
 
 
 def _ledger(output: Output) -> Check:
-    manifest = output.manifest
-    problems = imbalances(manifest)
-    problems += [f"of {source['source']}, {problem}" for source in manifest["inputs"] for problem in imbalances(source)]
-    for unit in ("documents", "tokens"):
-        for holders, total in {
-            "sources": sum(source[unit]["written"] for source in manifest["inputs"]),
-            "splits": sum(split[unit] for split in manifest["splits"].values()),
-            "files": sum(part.described["counts"].get(unit, 0) for part in output.parts),
-        }.items():
-            if total != manifest[unit]["written"]:
-                problems.append(f"{manifest[unit]['written']:,} {unit} were written, but its {holders} have {total:,}")
     detail = "read + added + repeated = written + dropped, for each source"
-    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in problems])
+    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in output.manifest.imbalances()])
 
 
 def _structure(output: Output, pool: Executor) -> Check:
@@ -96,18 +84,18 @@ def _structure(output: Output, pool: Executor) -> Check:
             _compare_counts(part, sum(count.result() for count in counts))
         except TokenmillError as error:
             problems.append(str(error))
-    rows, tokens = sum(part.rows for part in output.parts), output.manifest["tokens"]["written"]
+    rows, tokens = sum(part.rows for part in output.parts), output.manifest.tokens.written
     return Check.of("structure", f"{rows:,} rows and {tokens:,} tokens, all ids in range", problems)
 
 
 def _row_ranges(part: Part) -> Iterator[tuple[int, int]]:
-    count = 1 + part.described["counts"].get("tokens", 0) // _TOKENS_PER_CALL
+    count = 1 + part.described.counts.get("tokens", 0) // _TOKENS_PER_CALL
     return pairwise(part.rows * at // count for at in range(count + 1))
 
 
 def _count_tokens(part: Part, start: int, stop: int) -> int:
     """Reading rows checks their structure."""
-    highest = np.array([tokenizer["highest_id"] for tokenizer in part.output.manifest["tokenizers"]])
+    highest = np.array([tokenizer.highest_id for tokenizer in part.output.manifest.tokenizers])
     tokens = 0
     for stored in part.open().pieces(start, stop):
         if (stray := _stray_id(stored, highest)) is not None:
@@ -119,10 +107,10 @@ def _count_tokens(part: Part, start: int, stop: int) -> int:
 def _compare_counts(part: Part, tokens: int) -> None:
     for name, unit, found in [
         (part.name, "tokens", tokens),
-        (part.described["trace"], "rows", part.trace.rows),
-        (part.described["trace"], "documents", _documents_in(part)),
+        (part.described.trace, "rows", part.trace.rows),
+        (part.described.trace, "documents", _documents_in(part)),
     ]:
-        if found != (listed := part.described["counts"].get(unit, 0)):
+        if found != (listed := part.described.counts.get(unit, 0)):
             raise TokenmillError(f"{name} holds {found:,} {unit}, but the manifest says {listed:,}.")
 
 
@@ -141,7 +129,7 @@ def _documents_in(part: Part) -> int:
 
 
 def _splits(output: Output) -> Check:
-    if len(output.manifest["splits"]) == 1:
+    if len(output.manifest.splits) == 1:
         return Check.of("splits", "there is only one", [])
     return Check.of("splits", "no text is in two of them", find_overlaps(output))
 
@@ -151,7 +139,7 @@ def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -
         return Check("encoding", "skipped", "as --sample is 0")
     try:
         # The folder may be someone else's, so its builder's consent to run code is not this user's.
-        folders = map(output.tokenizer_folder, range(len(output.manifest["tokenizers"])))
+        folders = map(output.tokenizer_folder, range(len(output.manifest.tokenizers)))
         if not trust_remote_code and any(TokenizerInfo.read(folder).remote_code for folder in folders):
             return Check("encoding", "skipped", "as the tokenizer runs its own code; --trust-remote-code lets it")
         with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:
@@ -169,7 +157,7 @@ def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -
 
 def _strays(output: Output) -> Iterator[str]:
     """Trainers glob a split's folder, so whatever else lies there may be taken for data."""
-    listed = {output.manifest_dir / record["path"] for record in output.manifest["files"]}
-    for folder in sorted({path.parent for path in listed if path.parent.name in output.manifest["splits"]}):
+    listed = {output.manifest_dir / record.path for record in output.manifest.files}
+    for folder in sorted({path.parent for path in listed if path.parent.name in output.manifest.splits}):
         if strays := sorted(path.name for path in folder.glob("*") if path not in listed and path.is_file()):
             yield f"{folder} also holds files that are not the build's, such as {strays[0]}: {len(strays):,} in all."

@@ -32,22 +32,21 @@ def _replaced(previous: Previous, journal: Journal) -> list[str]:
     before, now = previous.built.files, journal.built.files
     if not previous.built.sets and not (previous.manifest and before):
         return []
-    manifest = previous.manifest or {}
-    data = [file["path"] for file in manifest.get("files", ())]
-    data = data or [record.path for each in previous.built.sets.values() for record in each.records[:-1]]
+    manifest = previous.manifest
+    records = manifest.files if manifest else [file for built in previous.built.sets.values() for file in built.data]
+    data = [record.path for record in records]
     present = [path for path in data if path in before and journal.seen[path] and path not in journal.left]
     replaced = [path for path in present if path in now and now[path].content != before[path].content]
     removed = [path for path in present if path not in now]
     fates = [f"{_some(paths)} {fate}" for fate, paths in (("removed", removed), ("replaced", replaced)) if paths]
     if not fates:
         return []
-    try:
+    held = ""
+    if manifest:
         held = (
-            f", which held {manifest['documents']['written']:,} documents and {manifest['tokens']['written']:,} tokens "
-            f"of {_some([source['source'] for source in manifest['inputs']])} as {manifest['format']['name']}"
+            f", which held {manifest.documents.written:,} documents and {manifest.tokens.written:,} tokens "
+            f"of {_some([source.source for source in manifest.inputs])} as {manifest.format['name']}"
         )
-    except (KeyError, TypeError):
-        held = ""
     return [f"This replaces the previous build{held}: {'; '.join(fates)}."]
 
 

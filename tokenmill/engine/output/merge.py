@@ -73,7 +73,8 @@ def lay_out(job: Job, written: Iterable[Written]) -> tuple[list[SetRecord], list
             records.append(FileRecord(path, _line_up(job, mine), []))
             placements += mine
         _refuse_if_empty(job, files, counts, records)
-        sets.append(SetRecord(files, dict(counts), dict(ledger), records))
+        *data, trace = records
+        sets.append(SetRecord(files, dict(counts), dict(ledger), data, trace))
     return sets, placements
 
 

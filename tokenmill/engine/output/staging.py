@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,21 +75,3 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 def stage_bytes(folders: Folders, path: str, data: bytes) -> FileRecord:
     write_atomically(staged_path(folders, path), data, durable=True)
     return FileRecord(path, len(data), [(len(data), checksum(data))])
-
-
-@contextmanager
-def preview(folders: Folders, paths: Iterable[str], staged: Container[str]) -> Iterator[Path]:
-    """A folder of links that looks as the manifest's will after the commit. Other paths than `staged` stay put."""
-    root = folders.staging / "preview"
-    shutil.rmtree(root, ignore_errors=True)
-    # As deep as the real one, for paths that lead up and out of it.
-    home = root / folders.manifest_dir.relative_to(folders.manifest_dir.anchor)
-    home.mkdir(parents=True)
-    with suppress(OSError):  # A file system without links costs the report its sample rows, and no more.
-        for path in paths:
-            (home / path).parent.mkdir(parents=True, exist_ok=True)
-            (home / path).symlink_to(staged_path(folders, path) if path in staged else folders.manifest_dir / path)
-    try:
-        yield home
-    finally:
-        shutil.rmtree(root, ignore_errors=True)

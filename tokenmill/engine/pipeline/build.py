@@ -1,6 +1,7 @@
 """A build, from its sources to its commit."""
 
 from collections import deque
+from typing import Any
 
 from tokenmill.engine.pipeline import finish
 from tokenmill.engine.pipeline.context import Context
@@ -19,8 +20,8 @@ from tokenmill.engine.pipeline.write import write
 from tokenmill.engine.storage.manifest import Manifest
 
 
-def run_build(context: Context) -> Manifest:
-    return context.run_with_restarts(_stages)
+def run_build(context: Context) -> dict[str, Any]:
+    return context.run_with_restarts(_stages).as_dict()
 
 
 def _stages(context: Context) -> Manifest:

@@ -17,7 +17,7 @@ from tokenmill.engine.inspect.rows import DecodedRow
 from tokenmill.engine.output import bucket_folder
 from tokenmill.engine.output.changes import describe_changes
 from tokenmill.engine.output.commit import Journal, prepare
-from tokenmill.engine.output.staging import preview, stage_bytes
+from tokenmill.engine.output.staging import stage_bytes, staged_path
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.sources import Listing
@@ -35,12 +35,11 @@ from tokenmill.engine.storage.previous import Built
 
 def commit(context: Context, totals: TokenizeTotals, manifest: Manifest, built: Built) -> Manifest:
     folders, format, previous = context.job.folders, format_of(context.job), context.output.previous
-    derived = {file["path"]: format.derived_from(folders.manifest_dir / file["path"]) for file in manifest["files"]}
+    derived = {file.path: format.derived_from(folders.manifest_dir / file.path) for file in manifest.files}
     journal = prepare(previous, built, derived)
     context.notes[:0] = describe_changes(previous, journal)
     run = _describe_build(context, totals, manifest)
-    with preview(folders, built.files, journal.moves) as folder:
-        samples = _sample_rows(context, manifest, folder)
+    samples = _sample_rows(context, manifest, {path: staged_path(folders, path) for path in journal.moves})
     page = as_html(Path(folders.shown(folders.out)).name, describe(manifest, run), samples, run)
     for name, content in {REPORT: page.encode(), RUN: encode_json(run), MANIFEST: encode_json(manifest)}.items():
         stage_bytes(folders, name, content)
@@ -56,11 +55,10 @@ def keep(context: Context, totals: TokenizeTotals) -> Manifest:
         stats = context.runner.stats.setdefault(stage, StageStats())
         stats.cached = max(stats.cached, count - stats.computed)
     context.notes.append("Nothing has changed since the last build, so its files were kept.")
-    folder = context.job.folders.manifest_dir
-    manifest = read_manifest(folder)
+    manifest = read_manifest(context.job.folders.manifest_dir)
     run = _describe_build(context, totals, manifest)
     context.output.write_run(encode_json(run))
-    return _report(context, manifest, run, _sample_rows(context, manifest, folder))
+    return _report(context, manifest, run, _sample_rows(context, manifest, {}))
 
 
 def postpone(context: Context, listings: list[Listing]) -> Manifest:
@@ -88,8 +86,11 @@ def _upload(context: Context, journal: Journal) -> None:
         context.reporter.advance(piece.size)
 
 
-def _sample_rows(context: Context, manifest: Manifest, folder: Path) -> list[DecodedRow]:
-    output = Output(folder, manifest, tuple(tokenizer.folder for tokenizer in context.job.tokenizers))
+def _sample_rows(context: Context, manifest: Manifest, staged: dict[str, Path]) -> list[DecodedRow]:
+    # The workers have loaded the tokenizers from their original folders already.
+    pairs = zip(manifest.tokenizers, context.job.tokenizers, strict=True)
+    originals = {record.folder: Path(tokenizer.folder) for record, tokenizer in pairs}
+    output = Output(context.job.folders.manifest_dir, manifest, staged | originals)
     return context.runner.on_worker("compute", sample_rows, output)
 
 
@@ -123,8 +124,8 @@ def _describe_build(context: Context, totals: TokenizeTotals, manifest: Manifest
         "guards": {"audited": totals.audited, "routed": totals.routed},
         "throughput": {
             "bytes_per_second": round(totals.size / seconds),
-            "documents_per_second": round(manifest["documents"]["read"] / seconds),
-            "tokens_per_second": round(manifest["tokens"]["written"] / seconds),
+            "documents_per_second": round(manifest.documents.read / seconds),
+            "tokens_per_second": round(manifest.tokens.written / seconds),
         },
         "eos": trainer.describe_eos(job),
         "usage": trainer.usage(job, manifest),

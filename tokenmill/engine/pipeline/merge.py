@@ -25,7 +25,7 @@ def merge(context: Context, totals: TokenizeTotals, parts: Parts) -> tuple[Manif
     for file_set in sets:
         context.ledger.update(file_set.ledger)
 
-    fingerprint = key_of([record.blocks for file_set in sets for record in file_set.records[:-1]])
+    fingerprint = key_of([record.blocks for file_set in sets for record in file_set.data])
     extras = format.extras({file_set.files: file_set.counts for file_set in sets}, fingerprint)
     extra_records = [stage_bytes(folders, from_home(folders, path), data) for path, data in extras.items()]
     support_records = support.result().records

@@ -11,7 +11,7 @@ from tokenmill.engine.storage.slices import DocSlice
 
 
 def nothing_left(names: Sequence[str], source: int, ledger: Ledger) -> str:
-    drops = describe_drops(ledger.by_source(len(names))[source])
+    drops = describe_drops(ledger.by_source(len(names))[source]["documents"]["dropped"])
     cause = f"all were dropped ({drops})" if drops else "it is empty"
     return f"No documents are left of {names[source]}: {cause}. Fix it, or leave it out."
 

@@ -82,13 +82,14 @@ class Previous:
 
     def _complete_from_manifest(self) -> None:
         """For a record that is lost, or of format version 1."""
-        try:
-            manifest = self.manifest or {}
-            files = owned_files(msgspec.convert(manifest["files"] + manifest["support_files"], list[FileRecord]))
-            name, flat = manifest["recipe"]["name"], manifest["recipe"]["flat"]
-            out = str(PurePath(manifest["files"][0]["path"]).parents[0 if flat else 1])
-        except (LookupError, TypeError, ValueError):
+        if not (manifest := self.manifest):
             return  # Then only the record can vouch for the files, this one included.
+        try:
+            name, flat = manifest.recipe["name"], manifest.recipe["flat"]
+            out = str(PurePath(manifest.files[0].path).parents[0 if flat else 1])
+        except LookupError:
+            return
+        files = owned_files(manifest.files + manifest.support_files)
         if self.built.name is None:
             self.built = Built(name=name, files=files)
         self.built.out = self.built.out or out
@@ -147,8 +148,8 @@ class Previous:
         self.check_not_overwriting([MANIFEST, RUN, REPORT, REJECTS])
 
     def _holds_data(self) -> bool:
-        listed = [file["path"] for file in self.manifest.get("files", ())] if self.manifest else []
-        listed += [each.records[0].path for each in self.built.sets.values()]
+        listed = [file.path for file in self.manifest.files] if self.manifest else []
+        listed += [file_set.data[0].path for file_set in self.built.sets.values()]
         return any(map(self.destination.signature, listed))
 
     def check_not_overwriting(self, paths: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ _RECORD = "chat-date"
 def date_of(folders: Folders) -> date:
     """That of the finished build, or else of an unfinished one, or else today."""
     with suppress(TokenmillError, KeyError, TypeError, ValueError):
-        return date.fromisoformat(read_manifest(folders.manifest_dir)["recipe"]["chat_date"])
+        return date.fromisoformat(read_manifest(folders.manifest_dir).recipe["chat_date"])
     with suppress(OSError, TypeError):
         return date.fromisoformat(read_checked(folders.private / _RECORD, str))
     return date.today()

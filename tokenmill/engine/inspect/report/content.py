@@ -12,7 +12,7 @@ from tokenmill.engine.inspect.report.findings import (
     ratio,
     unknown_rate,
 )
-from tokenmill.engine.storage.manifest import Manifest
+from tokenmill.engine.storage.manifest import Manifest, SourceRecord
 
 _MAX_BARS = 12
 _MAX_FINDINGS = 20
@@ -63,8 +63,8 @@ def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
     if len(found) > _MAX_FINDINGS:
         found[_MAX_FINDINGS:] = [f"{len(found) - _MAX_FINDINGS:,} more findings are left out."]
     splits = [
-        [name, *(split[unit] for unit in ("documents", "tokens", "rows")), _count_files(split)]
-        for name, split in manifest["splits"].items()
+        [name, split.documents, split.tokens, split.rows, sum(len(part.files) for part in split.parts)]
+        for name, split in manifest.splits.items()
     ]
     tasks = [[name, each["computed"], each["cached"], f"{each['seconds']:,.2f}"] for name, each in stages.items()]
     return Content(
@@ -84,17 +84,13 @@ def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
     )
 
 
-def _count_files(split: dict[str, Any]) -> int:
-    return sum(len(part["files"]) for part in split["parts"])
-
-
 def _about(manifest: Manifest) -> str:
-    recipe = manifest["recipe"]
+    recipe = manifest.recipe
     facts = [
-        f"format {manifest['format']['name']}",
-        f"packing {manifest['format']['packing']}",
+        f"format {manifest.format['name']}",
+        f"packing {manifest.format['packing']}",
         recipe["seq_len"] and f"rows of {recipe['seq_len']:,}",
-        f"tokenizer {' and '.join(dict.fromkeys(each['name'] for each in manifest['tokenizers']))}",
+        f"tokenizer {' and '.join(dict.fromkeys(each.name for each in manifest.tokenizers))}",
         recipe["dedup"] and "deduplicated",
         recipe["shuffle"] and f"shuffled with seed {recipe['seed']}",
     ]
@@ -102,65 +98,63 @@ def _about(manifest: Manifest) -> str:
 
 
 def _figures(manifest: Manifest) -> dict[str, str]:
-    tokens = manifest["tokens"]
+    tokens = manifest.tokens
     figures = {
-        "documents": f"{manifest['documents']['written']:,}",
-        "tokens": f"{tokens['written']:,}",
+        "documents": f"{manifest.documents.written:,}",
+        "tokens": f"{tokens.written:,}",
         "bytes per token": f"{bytes_per_token(manifest):.2f}",
         "padding": f"{padding_rate(manifest):.2%}",
         "unknown tokens": f"{unknown_rate(manifest):.3%}",
     }
-    if manifest["recipe"]["chat"]:
-        figures["trained tokens"] = f"{ratio(tokens.get('trained', 0), tokens['written']):.1%}"
+    if manifest.recipe["chat"]:
+        figures["trained tokens"] = f"{ratio(tokens.trained, tokens.written):.1%}"
     return figures
 
 
 def _ledger(manifest: Manifest) -> Table:
-    units = manifest["documents"], manifest["tokens"]
-    rows = [[name, *(unit[name] for unit in units)] for name in ("read", "added", "repeated")]
-    for reason in units[0]["dropped"] | units[1]["dropped"]:
-        rows.append([f"dropped: {reason}", *(unit["dropped"].get(reason, 0) for unit in units)])
-    rows.append(["written", *(unit["written"] for unit in units)])
+    units = manifest.documents, manifest.tokens
+    rows = [[name, *(getattr(unit, name) for unit in units)] for name in ("read", "added", "repeated")]
+    for reason in units[0].dropped | units[1].dropped:
+        rows.append([f"dropped: {reason}", *(unit.dropped.get(reason, 0) for unit in units)])
+    rows.append(["written", *(unit.written for unit in units)])
     return Table("From input to output", ["entry", "documents", "tokens"], rows)
 
 
 def _sources(manifest: Manifest) -> Table:
     rows = []
-    for source in manifest["inputs"][:_MAX_SOURCES]:
-        documents = source["documents"]
+    for source in manifest.inputs[:_MAX_SOURCES]:
+        documents = source.documents
         row = {
-            "source": source["source"],
-            "read": documents["read"],
-            "dropped": sum(documents["dropped"].values()),
-            "written": documents["written"],
-            "tokens": source["tokens"]["written"],
+            "source": source.source,
+            "read": documents.read,
+            "dropped": sum(documents.dropped.values()),
+            "written": documents.written,
+            "tokens": source.tokens.written,
             "share": f"{_share(manifest, source):.1%}",
         }
-        if "weight" in source:
-            row["weight"] = f"{source['weight']:.1%}"
-        if "mix" in manifest:
-            row["epochs"] = f"{source.get('epochs', 0):.2f}"
+        if source.weight is not None:
+            row["weight"] = f"{source.weight:.1%}"
+        if manifest.mix:
+            row["epochs"] = f"{source.epochs or 0:.2f}"
         rows.append(row | {"bytes/token": f"{bytes_per_token(source):.2f}", "unknown": f"{unknown_rate(source):.3%}"})
-    total = len(manifest["inputs"])
+    total = len(manifest.inputs)
     title = "Sources" if total == len(rows) else f"The first {len(rows)} of {total:,} sources"
     return Table(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _share(manifest: Manifest, source: dict[str, Any]) -> float:
+def _share(manifest: Manifest, source: SourceRecord) -> float:
     """Of the training tokens in a mix, since that is what weights are about, and otherwise of all."""
-    if "mix" in manifest:
-        return source.get("share", 0)
-    return ratio(source["tokens"]["written"], manifest["tokens"]["written"])
+    if manifest.mix:
+        return source.share or 0
+    return ratio(source.tokens.written, manifest.tokens.written)
 
 
 def _shares(manifest: Manifest) -> Plot:
-    ranked = sorted(
-        ((each["source"], _share(manifest, each)) for each in manifest["inputs"]), key=lambda each: -each[1]
-    )
+    ranked = sorted(((each.source, _share(manifest, each)) for each in manifest.inputs), key=lambda each: -each[1])
     if len(ranked) > _MAX_BARS:
         rest = ranked[_MAX_BARS - 1 :]
         ranked[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(share for _, share in rest))]
-    title = "Share of training tokens by source" if "mix" in manifest else "Share of tokens by source"
+    title = "Share of training tokens by source" if manifest.mix else "Share of tokens by source"
     return Plot(title, [Bar(name, share, f"{share:.1%}") for name, share in ranked])
 
 

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from tokenmill.engine.formats.trace import length_histogram
-from tokenmill.engine.storage.manifest import Manifest
+from tokenmill.engine.storage.manifest import Manifest, SourceRecord
 
 _MANY_UNKNOWN = 0.005
 _MAX_LOST = 0.5
@@ -23,61 +22,61 @@ def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def unknown_rate(ledger: dict[str, Any]) -> float:
-    return ratio(ledger["tokens"].get("unknown", 0), ledger["tokens"]["read"])
+def unknown_rate(ledger: Manifest | SourceRecord) -> float:
+    return ratio(ledger.tokens.unknown, ledger.tokens.read)
 
 
-def bytes_per_token(ledger: dict[str, Any]) -> float:
-    return ratio(ledger.get("bytes", {}).get("text", 0), ledger["tokens"]["read"])
+def bytes_per_token(ledger: Manifest | SourceRecord) -> float:
+    return ratio(ledger.bytes.get("text", 0), ledger.tokens.read)
 
 
-def padding_rate(ledger: dict[str, Any]) -> float:
-    padding = ledger["tokens"].get("padding", 0)
-    return ratio(padding, padding + ledger["tokens"]["written"])
+def padding_rate(ledger: Manifest) -> float:
+    padding = ledger.tokens.padding
+    return ratio(padding, padding + ledger.tokens.written)
 
 
 def document_lengths(manifest: Manifest) -> Counter[int]:
     lengths = Counter[int]()
-    for split in manifest["splits"].values():
-        for part in split["parts"]:
-            lengths.update(length_histogram(part["counts"]))
+    for split in manifest.splits.values():
+        for part in split.parts:
+            lengths.update(length_histogram(part.counts))
     return lengths
 
 
 def findings(manifest: Manifest) -> list[str]:
-    of_sources = [finding for source in manifest["inputs"] for finding in _of_source(manifest, source)]
+    of_sources = [finding for source in manifest.inputs for finding in _of_source(manifest, source)]
     return [*of_sources, *_of_whole(manifest)]
 
 
-def _of_source(manifest: Manifest, source: dict[str, Any]) -> Iterator[str]:
-    name, documents = source["source"], source["documents"]
-    lost = {reason: count for reason, count in documents["dropped"].items() if reason not in _SAMPLING}
-    if (share := ratio(sum(lost.values()), documents["read"])) > _MAX_LOST:
+def _of_source(manifest: Manifest, source: SourceRecord) -> Iterator[str]:
+    name, documents = source.source, source.documents
+    lost = {reason: count for reason, count in documents.dropped.items() if reason not in _SAMPLING}
+    if (share := ratio(sum(lost.values()), documents.read)) > _MAX_LOST:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(lost).most_common())
         yield f"{name} lost {share:.0%} of its documents: {reasons}."
-    elif (share := ratio(lost.get("duplicate", 0), documents["read"])) > _MANY_DUPLICATES:
+    elif (share := ratio(lost.get("duplicate", 0), documents.read)) > _MANY_DUPLICATES:
         yield f"{share:.0%} of the documents in {name} were copies of earlier ones."
     if bad := lost.get("bad_record"):
         yield f"Bad records in {name} were skipped: {bad:,}. They are listed in rejects.jsonl."
     if (rate := unknown_rate(source)) > _MANY_UNKNOWN:
         yield f"{rate:.1%} of the tokens from {name} are unknown. The tokenizer may not know its language or script."
-    if 0 < bytes_per_token(source) < _FEW_BYTES_PER_TOKEN and manifest["tokenizers"][0]["vocab_size"] > 1000:
+    if 0 < bytes_per_token(source) < _FEW_BYTES_PER_TOKEN and manifest.tokenizers[0].vocab_size > 1000:
         yield f"{name} gets only {bytes_per_token(source):.2f} bytes per token. The tokenizer is a poor fit for it."
-    if source.get("epochs", 0) > _MANY_EPOCHS:
-        yield f"{name} is repeated for {source['epochs']:.1f} epochs, so a model may learn it by heart."
+    if source.epochs and source.epochs > _MANY_EPOCHS:
+        yield f"{name} is repeated for {source.epochs:.1f} epochs, so a model may learn it by heart."
 
 
 def _of_whole(manifest: Manifest) -> Iterator[str]:
-    documents, tokens, recipe = manifest["documents"], manifest["tokens"], manifest["recipe"]
+    documents, tokens, recipe = manifest.documents, manifest.tokens, manifest.recipe
     if (rate := padding_rate(manifest)) > _MUCH_PADDING:
-        remedy = " --pack best-fit or concat would fill the rows." * (manifest["format"]["packing"] == "chunk")
+        remedy = " --pack best-fit or concat would fill the rows." * (manifest.format["packing"] == "chunk")
         yield f"{rate:.0%} of all positions are padding.{remedy}"
-    if (holding := documents.get("with_control_strings")) and recipe["special_tokens"] != "parse":
+    if (holding := documents.with_control_strings) and recipe["special_tokens"] != "parse":
         yield f"Documents that hold a control string of the tokenizer, which was kept as text: {holding:,}."
-    if truncated := documents.get("truncated"):
+    if truncated := documents.truncated:
         yield f"Documents that were cut short: {truncated:,}."
-    if recipe["chat"] and (share := ratio(tokens.get("trained", 0), tokens["written"])) < _LITTLE_TRAINED:
+    if recipe["chat"] and (share := ratio(tokens.trained, tokens.written)) < _LITTLE_TRAINED:
         yield f"The model learns from only {share:.1%} of the tokens. Check --train-on and the chat template."
     tiny = sum(count for length, count in document_lengths(manifest).items() if length < _TINY_DOCUMENT)
-    if (share := ratio(tiny, documents["written"])) > _MAX_LOST:
+    if (share := ratio(tiny, documents.written)) > _MAX_LOST:
         yield f"{share:.0%} of the documents have fewer than {_TINY_DOCUMENT} tokens. Check --field and --text-unit."

@@ -16,10 +16,10 @@ def sample_rows(output: Output) -> list[DecodedRow]:
     rows = []
     # Output that went to object storage is not here to be read.
     with suppress(OSError, TokenmillError):
-        for split in output.manifest["splits"]:
+        for split in output.manifest.splits:
             parts = [part for part in output.parts if part.split == split]
             for part, number in pick_rows(
-                parts, _TRAINING_ROWS if split == "train" else 1, output.manifest["recipe"]["seed"]
+                parts, _TRAINING_ROWS if split == "train" else 1, output.manifest.recipe["seed"]
             ):
                 if part.trace.row(number)["length"].sum() <= _LONGEST_ROW:
                     rows.append(decode_row(output, split, part.first_row + number, excerpt=_TOKENS_FROM_EACH_END))

@@ -17,28 +17,26 @@ def _first(entries: list[str]) -> list[str]:
 
 
 def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:
-    documents, tokens, shards = manifest["documents"], manifest["tokens"], run["stages"]["tokenize"]
+    documents, tokens, shards = manifest.documents, manifest.tokens, run["stages"]["tokenize"]
     rate = f" ({format_size(run['throughput']['bytes_per_second'])}/s)" if shards["computed"] else ""
     facts = {
-        split: f"{counts['documents']:,} documents, {counts['tokens']:,} tokens, {counts['rows']:,} rows"
-        for split, counts in manifest["splits"].items()
+        split: f"{counts.documents:,} documents, {counts.tokens:,} tokens, {counts.rows:,} rows"
+        for split, counts in manifest.splits.items()
     }
-    facts["dropped"] = describe_drops(manifest) or "nothing"
-    if documents["dropped"].get("bad_record"):
+    facts["dropped"] = describe_drops(documents.dropped) or "nothing"
+    if documents.dropped.get("bad_record"):
         facts["dropped"] += f"; see {folders.shown(folders.manifest_dir / REJECTS)}"
     if run["eos"]:
         facts["EOS"] = run["eos"]
     if padding := padding_rate(manifest):
         facts["padding"] = f"{padding:.2%}"
-    if trained := tokens.get("trained"):
-        facts["trained"] = f"{trained:,} tokens, {trained / tokens['written']:.1%} of those written"
-    if holding := documents.get("with_control_strings"):
-        fate = "parsed" if manifest["recipe"]["special_tokens"] == "parse" else "kept as text"
+    if trained := tokens.trained:
+        facts["trained"] = f"{trained:,} tokens, {trained / tokens.written:.1%} of those written"
+    if holding := documents.with_control_strings:
+        fate = "parsed" if manifest.recipe["special_tokens"] == "parse" else "kept as text"
         facts["control"] = f"{holding:,} documents hold a control string, {fate}"
     facts["shards"] = f"{shards['computed']:,} tokenized, {shards['cached']:,} cached; engine: {run['engine']}"
-    if shares := [
-        f"{each['share']:.1%} ({each['epochs']:.2f} epochs)" for each in manifest["inputs"] if "share" in each
-    ]:
+    if shares := [f"{each.share:.1%} ({each.epochs:.2f} epochs)" for each in manifest.inputs if each.share is not None]:
         facts["mix"] = ", ".join(_first(shares))
     if found := findings(manifest):
         things = "1 thing" if len(found) == 1 else f"{len(found)} things"

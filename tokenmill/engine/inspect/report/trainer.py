@@ -1,5 +1,7 @@
 """What the summary tells a trainer's user: how documents end, and what to paste."""
 
+import msgspec
+
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.formats import blend, format_of
 from tokenmill.engine.recipe.job import Job
@@ -9,13 +11,13 @@ _COPY = "/path/to/copy"
 
 
 def usage(job: Job, manifest: Manifest) -> str:
-    folders, format, fingerprint = job.folders, format_of(job), key_of(manifest["files"])
+    folders, format, fingerprint = job.folders, format_of(job), key_of(msgspec.to_builtins(manifest.files))
     paths = {
-        split: [(folders.manifest_dir / path).resolve() for part in described["parts"] for path in part["files"]]
-        for split, described in manifest["splits"].items()
+        split: [(folders.manifest_dir / path).resolve() for part in described.parts for path in part.files]
+        for split, described in manifest.splits.items()
     }
     separate = job.recipe.separate_sources
-    text = blend.usage(job, manifest["splits"], fingerprint) if separate else format.usage(paths, fingerprint)
+    text = blend.usage(job, manifest.splits, fingerprint) if separate else format.usage(paths, fingerprint)
     scheme = folders.remote_out.partition("://")[0]
     if not scheme or scheme in format.buckets:
         return folders.shown(text)

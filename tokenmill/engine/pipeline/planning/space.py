@@ -141,8 +141,8 @@ def free_space(folder: Path) -> float:
 
 def _reusable_output(job: Job) -> int:
     """A rebuild of the same recipe keeps the files that come out the same."""
-    with suppress(TokenmillError, KeyError):
+    with suppress(TokenmillError):
         manifest = read_manifest(job.folders.manifest_dir)
-        if manifest["recipe"] == job.recipe.data_settings():
-            return sum(file["size"] for file in manifest["files"] if (job.folders.manifest_dir / file["path"]).exists())
+        if manifest.recipe == job.recipe.data_settings():
+            return sum(file.size for file in manifest.files if (job.folders.manifest_dir / file.path).exists())
     return 0

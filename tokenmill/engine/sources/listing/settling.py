@@ -17,6 +17,7 @@ from tokenmill.engine.sources.opening import blocks_of, counted_in, is_one_docum
 from tokenmill.engine.sources.readers import HEADED, TABLES
 from tokenmill.engine.sources.readers.compression import compression_of
 from tokenmill.engine.sources.settings import Settings, settings_of
+from tokenmill.engine.storage.manifest import read_manifest
 
 Sides = tuple[Entry, ...]
 _SEARCH_SIZE = 1 << 16
@@ -77,11 +78,9 @@ def _fresh_since(job: Job, address: Address, names: list[str], now: float, remem
 
 def _published(job: Job) -> dict[str, int]:
     """The size of each input file of the build that the output folder holds."""
-    from tokenmill.engine.storage.manifest import read_manifest
-
-    with suppress(TokenmillError, KeyError):
-        inputs = read_manifest(job.folders.manifest_dir)["inputs"]
-        return {file["name"]: file["size"] for source in inputs for file in source["files"]}
+    with suppress(TokenmillError):
+        inputs = read_manifest(job.folders.manifest_dir).inputs
+        return {file.name: file.size for source in inputs for file in source.files}
     return {}
 
 
