@@ -4,7 +4,8 @@ import os
 
 from tests.helpers.builds import data_files, wait_until
 from tests.helpers.installing import install
-from tests.helpers.processes import Cluster, api_of
+from tests.helpers.processes import api_of
+from tools.machine import Cluster
 
 RECIPE = {"tokenizer": "bytes", "format": "parquet", "seq_len": 256, "shuffle": True, "validation": 0.1}
 

@@ -4,6 +4,7 @@ python -m tools.many_shards --shards 10000
 """
 
 import argparse
+import json
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -11,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.helpers.builds import read_json, write_jsonl
-from tests.helpers.processes import Cluster, Machine, stored_shards
+from tokenmill.engine.recipe.job import CACHE_FOLDER, PRIVATE_FOLDER
+from tools.machine import Cluster, Machine
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("--shards", type=int, default=10_000)
@@ -27,9 +28,11 @@ with tempfile.TemporaryDirectory(prefix="shards-") as folder, ExitStack() as sta
         where += ["--cluster", cluster.address]
         for _ in range(2):
             cluster.join()
-    write_jsonl(machine.folder / "a.jsonl", (f"Document {number}. " + "word " * 250 for number in range(shards)))
-    write_jsonl(machine.folder / "small.jsonl", ["One document."])
-    machine.run("build", "small.jsonl", "--tokenizer", "bytes", "--out", "small")  # Makes the database.
+    texts = (f"Document {number}. " + "word " * 250 for number in range(shards))
+    (machine.folder / "a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    (machine.folder / "small.txt").write_text("One document.")
+    store = machine.folder / "out" / PRIVATE_FOLDER / "cache" / CACHE_FOLDER / "store"
+    machine.run("build", "small.txt", "--tokenizer", "bytes", "--out", "small")  # Makes the database.
     before, seconds, peak, tenths = sum(machine.states("task_run").values()), {}, 0, 0
     with machine.start("build", "a.jsonl", "--tokenizer", "bytes", *where) as build:
         flow = psutil.Process(build.pid)
@@ -41,17 +44,17 @@ with tempfile.TemporaryDirectory(prefix="shards-") as folder, ExitStack() as sta
                         "flow" if process is flow else "server" if "watchdog" in str(process.cmdline()) else "workers"
                     )
                     seconds.setdefault(role, {})[process.pid] = sum(process.cpu_times()[:2])
-                if (stored := stored_shards(machine.folder / "out")) * 10 // shards > tenths:
+                if (stored := len(list(store.glob("*/[!.]*")))) * 10 // shards > tenths:
                     tenths = stored * 10 // shards
                     print(f"{stored:7,} shards stored: {memory / 1e6:.0f} MB in the flow's process", flush=True)
             time.sleep(1)
         assert build.returncode == 0, build.stderr.read()
-    stages = read_json(folder, "out", "run.json")["stages"].values()
+    stages = json.loads(Path(folder, "out", "run.json").read_text())["stages"].values()
     tasks = sum(stage["computed"] + stage["cached"] for stage in stages)
     print(
         f"Peak {peak / 1e6:.0f} MB. {tasks:,} tasks ran, {machine.states('task_run')['COMPLETED'] - before:,} recorded."
     )
     if options.cluster:
         seconds["scheduler"] = {0: sum(psutil.Process(cluster.scheduler.pid).cpu_times()[:2])}
-    for role, each in seconds.items():
-        print(f"{role}: {1000 * sum(each.values()) / tasks:.1f} ms of CPU a task")
+    for role, by_process in seconds.items():
+        print(f"{role}: {1000 * sum(by_process.values()) / tasks:.1f} ms of CPU a task")

@@ -3,15 +3,14 @@
 import functools
 import json
 import random
-import socket
 import subprocess
-import sys
 import sysconfig
 import time
 from pathlib import Path
 
+from tools.machine import TOKENMILL
+
 GPT2 = "openai-community/gpt2"
-TOKENMILL = [sys.executable, "-m", "tokenmill"]
 
 
 @functools.cache
@@ -75,11 +74,6 @@ def run_cli(*arguments, check=True, **settings):
     result = subprocess.run([*TOKENMILL, *map(str, arguments)], capture_output=True, text=True, check=False, **settings)
     assert not check or result.returncode == 0, result.stderr
     return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_until(condition, seconds=120):

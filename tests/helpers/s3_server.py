@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.builds import free_port, wait_until
+from tests.helpers.builds import wait_until
+from tools.machine import free_port
 
 KEY, SECRET = "test-key", "test-secret"
 _INSTALLED = Path(__file__).parents[2] / ".venv" / "seaweedfs" / "bin"

@@ -9,13 +9,14 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.helpers.builds import data_files, free_port, read_json, run_cli, sample_texts, wait_until, write_jsonl
+from tests.helpers.builds import data_files, read_json, run_cli, sample_texts, wait_until, write_jsonl
 from tests.helpers.s3_server import s3_server
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.core.retries import Interrupted
 from tokenmill.engine.output.folder import open_output
 from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.storage.bucket import Bucket
+from tools.machine import free_port
 
 BIN = "train/data_text_document.bin"
 

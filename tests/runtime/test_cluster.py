@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from tests.helpers.builds import data_files, sample_texts, wait_until, write_jsonl
-from tests.helpers.processes import Cluster, stored_shards
+from tests.helpers.processes import stored_shards
+from tools.machine import Cluster
 
 BUILD = ("build", "--tokenizer", "bytes", "--shard-size", "2kB")
 

@@ -14,9 +14,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.helpers.builds import data_files, free_port, read_json, sample_texts, stage_counts, wait_until, write_jsonl
+from tests.helpers.builds import data_files, read_json, sample_texts, stage_counts, wait_until, write_jsonl
 from tests.helpers.processes import Api, api_of
 from tokenmill.engine.recipe.loading import make_recipe, read_recipe_file
+from tools.machine import free_port
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 PREFECT = [sys.executable, "-m", "prefect"]

@@ -13,8 +13,9 @@ import httpx
 import psutil
 import pytest
 
-from tests.helpers.builds import GPT2, data_files, free_port, read_json, wait_until
+from tests.helpers.builds import GPT2, data_files, read_json, wait_until
 from tests.helpers.processes import stored_shards
+from tools.machine import free_port
 
 BUILD = ("build", "a.jsonl", "--tokenizer", "bytes", "--out", "out", "--workers", 2)
 SLOW_BUILD = (*BUILD, "--shard-size", "1kB")

@@ -11,11 +11,13 @@ import argparse
 import gc
 import gzip
 import importlib
+import json
 import os
 import pkgutil
 import random
 import shutil
 import socket
+import string
 import subprocess
 import sys
 import tempfile
@@ -23,11 +25,11 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import tokenmill.engine
-from tests.helpers.builds import sample_texts, write_jsonl
 from tokenmill import Recipe
-from tokenmill.engine.recipe.job import CACHE_FOLDER
+from tokenmill.engine.recipe.job import CACHE_FOLDER, PRIVATE_FOLDER
 from tokenmill.runtime.prefect.watchdog import NO_TELEMETRY
 from tools.faults import kinds
 from tools.faults.forked import Plan, run_build
@@ -51,13 +53,13 @@ class Site:
     def __init__(self, format, remote, second_disk, listener):
         self.format, self.remote, self.listener = format, remote, listener
         self.out = Path(f"{format}-{'remote' if remote else 'local'}{'-apart' if second_disk else ''}").resolve()
-        self.home = second_disk / self.out.name if second_disk else self.out
-        self.private = self.home / ".tokenmill"
+        self.manifest_dir = second_disk / self.out.name if second_disk else self.out
+        self.private = self.manifest_dir / PRIVATE_FOLDER
         self.cache = self.private / "cache" / CACHE_FOLDER
         self.hang_ups, self.afterwards = [], None
         self.clean = []
         for self.version in (0, 1):
-            for folder in (self.out, self.home):
+            for folder in (self.out, self.manifest_dir):
                 shutil.rmtree(folder, ignore_errors=True)
             ending = self.build(Plan())
             assert ending.how == "built", ending.how
@@ -66,13 +68,15 @@ class Site:
 
     @property
     def staging(self):
-        return {*self.private.glob("staging*"), *self.out.glob(".tokenmill/staging*")}
+        return {*self.private.glob("staging*"), *(self.out / PRIVATE_FOLDER).glob("staging*")}
 
     def build(self, plan):
         root = f"http://127.0.0.1:{self.listener.getsockname()[1]}/" if self.remote else ""
         sources = [f"{root}{self.version}{ending}" for ending in (".jsonl", ".jsonl.gz")]
         options = {"tokenizer": "bytes", "files": 2 + self.version} | RECIPES[self.format]
-        recipe = Recipe(sources=sources, out=self.out, manifest_dir=self.home, workers=2, shard_size="12kB", **options)
+        recipe = Recipe(
+            sources=sources, out=self.out, manifest_dir=self.manifest_dir, workers=2, shard_size="12kB", **options
+        )
 
         def prepare():
             if self.remote:
@@ -84,9 +88,9 @@ class Site:
     def contents(self):
         return {
             str(path.relative_to(folder)): path.read_bytes()
-            for folder in (self.out, self.home)
+            for folder in (self.out, self.manifest_dir)
             for path in folder.rglob("*")
-            if path.is_file() and ".tokenmill" not in path.parts and path.name not in _OF_ONE_RUN
+            if path.is_file() and PRIVATE_FOLDER not in path.parts and path.name not in _OF_ONE_RUN
         }
 
     def wrong_files(self):
@@ -118,14 +122,24 @@ class Site:
         return ending.how if ending.struck else None
 
 
+def make_texts(count, seed):
+    rng = random.Random(seed)
+    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(500)]
+
+    def sentence():
+        return " ".join(rng.choices(words, k=rng.randint(4, 20))).capitalize() + "."
+
+    return [" ".join(sentence() for _ in range(rng.randint(2, 12))) for _ in range(count)]
+
+
 def make_inputs():
     from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
     for version in (0, 1):
-        texts = sample_texts(70, version)
-        records = [{"text": text, "reply": text.upper()[:200]} for text in texts + texts[:5]]
-        write_jsonl(Path(f"{version}.jsonl"), records[:45])
-        Path(f"{version}.jsonl.gz").write_bytes(gzip.compress(write_jsonl(Path("rest"), records[45:]).read_bytes()))
+        texts = make_texts(70, version)
+        lines = [json.dumps({"text": text, "reply": text.upper()[:200]}) + "\n" for text in texts + texts[:5]]
+        Path(f"{version}.jsonl").write_text("".join(lines[:45]))
+        Path(f"{version}.jsonl.gz").write_bytes(gzip.compress("".join(lines[45:]).encode()))
     tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -147,6 +161,12 @@ def import_everything():
         importlib.import_module(name)
     gather(np.zeros(1, "<u2"), np.zeros(1, np.int64), np.ones(1, np.int64))
     gc.freeze()
+
+
+def shrink_windows_and_waits():
+    """`patch` fails on a name that is gone, where an assignment would silently do nothing."""
+    mock.patch("tokenmill.engine.packing.windows.WINDOW_WEIGHT", 30_000).start()
+    mock.patch("tokenmill.tasks.runner.RETRY_DELAYS", [0.01] * 4).start()
 
 
 @contextmanager
@@ -205,8 +225,7 @@ def main():
             make_inputs()
             import_everything()
             os.environ["PREFECT_API_URL"] = url  # Only now, so that a build can do without it.
-            sys.modules["tokenmill.engine.packing.windows"].WINDOW_WEIGHT = 30_000
-            sys.modules["tokenmill.tasks.runner"].RETRY_DELAYS[:] = [0.01] * 4
+            shrink_windows_and_waits()
             numbers = range(options.first, options.first + options.count)
             sys.exit(bool(run_trials(numbers, options.seed, options.format or list(RECIPES), Path(apart))))
 

@@ -124,7 +124,7 @@ def _fork_workers():
         (ours, theirs), (lifeline, held) = socket.socketpair(), os.pipe()
         if not (pid := os.fork()):
             os.dup2(lifeline, 0)
-            for descriptor in (held, ours.detach(), *(each for _, *both in spare for each in both)):
+            for descriptor in (held, ours.detach(), *(end for _, *ends in spare for end in ends)):
                 os.close(descriptor)
             process.main(theirs.detach())
         theirs.close()

@@ -13,7 +13,7 @@ import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
 
-from tests.helpers.builds import free_port, sample_texts
+from tests.helpers.builds import sample_texts
 from tests.helpers.reference_tokenizers import (
     HUB,
     auto_tokenizer,
@@ -25,6 +25,7 @@ from tests.helpers.reference_tokenizers import (
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.tokenizers import resolve
 from tokenmill.engine.tokenizers.loaded import reference_in
+from tools.machine import free_port
 
 WORKER = """
 import sys
