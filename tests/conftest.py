@@ -5,18 +5,18 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import threading
 import urllib.request
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from tests.helpers.builds import free_port, sample_texts, wait_until, write_jsonl
+from tests.helpers.builds import sample_texts, wait_until, write_jsonl
 from tests.helpers.http_servers import serving
 from tests.helpers.processes import Machine
+from tools.machine import free_port
 
 # Prefect reads its settings at import, so they are in place before any test module loads.
 _HOME = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
@@ -39,6 +39,18 @@ os.environ.update(
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def _uses_prefect(test):
+    return bool(test.get_closest_marker("prefect")) or "prefect_url" in test.fixturenames
+
+
+def pytest_sessionfinish(session):
+    """In CI a skipped test is a failed one, or a missing server or browser would go unnoticed."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nNo test may be skipped when CI=true.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def _server_is_up():
@@ -65,23 +77,39 @@ def prefect_url():
             server.kill()
 
 
-class InlineWorkers:
-    """Does a worker's part in the test's own process, which saves starting processes and lets tests patch it."""
+@pytest.fixture(autouse=True)
+def _server_for_commands(request):
+    """A command that a test starts reports to the server too. Only the quick tests are sure to start none."""
+    if not request.node.get_closest_marker("quick"):
+        request.getfixturevalue("prefect_url")
 
-    _computing = threading.Lock()
 
-    def __init__(self, count, environment=None):
-        self.count = count or 2
+@pytest.fixture
+def inline_workers(prefect_url, monkeypatch):
+    """Builds through Prefect do their workers' part in this process."""
+    from tests.helpers.workers import InlineWorkers
 
-    def run(self, lane, work, *arguments):
-        with self._computing if lane == "compute" else nullcontext():
-            return work(*arguments)
+    monkeypatch.setattr("tokenmill.runtime.session.LocalWorkers", InlineWorkers)
 
-    def warm(self, most, work, *arguments):
-        pass
 
-    def close(self):
-        pass
+@pytest.fixture
+def worker_processes(prefect_url, monkeypatch):
+    """`mill` uses real worker processes, and the test fails unless two of them had work at the same time."""
+    from tokenmill.runtime.workers.local import LocalWorkers
+
+    ask, busy, counts = LocalWorkers.ask, [], [0]
+
+    def counting(workers, lane, request):
+        busy.append(lane)
+        counts.append(busy.count("compute"))
+        try:
+            return ask(workers, lane, request)
+        finally:
+            busy.remove(lane)
+
+    monkeypatch.setattr(LocalWorkers, "ask", counting)
+    yield
+    assert max(counts) > 1, "no two tasks ran at once"
 
 
 @pytest.fixture
@@ -90,15 +118,16 @@ def mill(request, tmp_path, monkeypatch):
 
     It runs the real drivers inline, or the real flow in a test that is marked `prefect` or uses its server.
     """
+    from tests.helpers.workers import PicklingRunner
     from tokenmill import Recipe, build
     from tokenmill.engine.pipeline.build import run_build
     from tokenmill.engine.pipeline.context import open_context
     from tokenmill.engine.pipeline.reporter import Reporter
 
-    through_prefect = request.node.get_closest_marker("prefect") or "prefect_url" in request.fixturenames
-    if through_prefect:
-        request.getfixturevalue("prefect_url")
-        monkeypatch.setattr("tokenmill.runtime.session.LocalWorkers", InlineWorkers)
+    through_prefect = _uses_prefect(request.node)
+    if through_prefect and "worker_processes" not in request.fixturenames:
+        request.getfixturevalue("inline_workers")
+    monkeypatch.setattr("tokenmill.engine.pipeline.context.InlineRunner", PicklingRunner)
 
     def run(sources, **options):
         recipe = Recipe(sources=sources, **{"tokenizer": "bytes", "out": tmp_path / "out", **options})

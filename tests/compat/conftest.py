@@ -5,8 +5,8 @@ from tests.helpers.builds import sample_texts
 
 
 @pytest.fixture(autouse=True)
-def _inline_workers(mill):
-    """The drop-ins run their builds as `mill` does."""
+def _through_prefect(inline_workers):
+    """The drop-ins call `tokenmill.build`, which is the real flow."""
 
 
 @pytest.fixture(scope="session")

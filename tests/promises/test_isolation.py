@@ -41,7 +41,7 @@ def test_a_build_that_wakes_up_cannot_write_into_its_successors_files(mill, tmp_
         woken.set()
         written.wait()
 
-    monkeypatch.setattr("tests.conftest.InlineWorkers._computing", threading.Semaphore(4))
+    monkeypatch.setattr("tests.helpers.workers.InlineWorkers.computing", threading.Semaphore(4))
     monkeypatch.setattr(write, "write_at", overlapping)
     monkeypatch.setattr(lease.FolderClaims, "write", lambda *given, new: new and renew(*given, new=new))
     with ThreadPoolExecutor(1) as threads:
