@@ -15,8 +15,8 @@ def placed(recipe: Recipe) -> tuple[Recipe, list[Path]]:
     out = Path(recipe.out).expanduser().resolve()
     first = out if out.suffix == ".model" else out / "tokenizer.model"
     paths = [first, first.with_name(f"target_{first.name}")][: len(recipe.trained_columns)]
-    home = recipe.manifest_dir or str(first.parent / PRIVATE_FOLDER / first.name)
-    changes = {"out": str(first.parent), "manifest_dir": home, "text_unit": recipe.text_unit or "line"}
+    manifest_dir = recipe.manifest_dir or str(first.parent / PRIVATE_FOLDER / first.name)
+    changes = {"out": str(first.parent), "manifest_dir": manifest_dir, "text_unit": recipe.text_unit or "line"}
     return recipe.model_copy(update=changes), paths
 
 

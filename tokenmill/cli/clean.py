@@ -14,9 +14,9 @@ def command(folder: str, work_dir: str | None) -> None:
     """
     from tokenmill.engine.output.clean import clean
     from tokenmill.engine.recipe.job import working_folder
-    from tokenmill.engine.storage.manifest_dirs import find_home
+    from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
 
-    cleaned = clean(find_home(working_folder(folder, work_dir)))
+    cleaned = clean(find_manifest_dir(working_folder(folder, work_dir)))
     click.echo(f"Freed {format_size(cleaned.freed)}.")
     for cache, size in cleaned.kept.items():
         if size:

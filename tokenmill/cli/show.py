@@ -7,7 +7,7 @@ from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
 from tokenmill.engine.core.display import printable
 
 if TYPE_CHECKING:
-    from tokenmill.engine.inspect.output import Output
+    from tokenmill.engine.inspect.finished import FinishedBuild
     from tokenmill.engine.inspect.rows import DecodedRow, Stretch
 
 
@@ -23,22 +23,22 @@ def command(folder: str, row: int | None, split: str, color: bool | None, as_jso
     ROW counts from 0, through all the files of a split. Special tokens and padding are shown in ⟦brackets⟧, and each
     document under its source file and line.
     """
-    from tokenmill.engine.inspect.output import Output
+    from tokenmill.engine.inspect.finished import FinishedBuild
     from tokenmill.engine.inspect.rows import decode_row
 
-    output = Output.open(folder)
+    build = FinishedBuild.open(folder)
     if row is None:
-        _show_summary(output, as_json)
+        _show_summary(build, as_json)
     elif as_json:
-        echo_json(decode_row(output, split, row))
+        echo_json(decode_row(build, split, row))
     else:
-        _show_row(decode_row(output, split, row), sys.stdout.isatty() if color is None else color)
+        _show_row(decode_row(build, split, row), sys.stdout.isatty() if color is None else color)
 
 
-def _show_summary(output: "Output", as_json: bool) -> None:
+def _show_summary(build: "FinishedBuild", as_json: bool) -> None:
     from tokenmill.engine.inspect.report.content import describe
 
-    manifest, content = output.manifest.as_dict(), describe(output.manifest, output.run)
+    manifest, content = build.manifest.as_dict(), describe(build.manifest, build.run)
     if as_json:
         summary = _without(manifest, "files", "support_files", "checksum", "manifest_checksum")
         summary["splits"] = {name: _without(split, "parts") for name, split in manifest["splits"].items()}
@@ -46,7 +46,7 @@ def _show_summary(output: "Output", as_json: bool) -> None:
         echo_json(summary | {"findings": content.findings})
         return
     lines = [
-        f"{output.manifest_dir}: {content.about}",
+        f"{build.manifest_dir}: {content.about}",
         ", ".join(f"{value} {name}" for name, value in content.figures.items()),
     ]
     for table in (content.splits, content.ledger, content.sources):

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
 
 __all__ = ["MTDataPreproc", "NLPDataset", "get_dataloader", "megatron_preprocess_data"]
 
-_HOMES = dict(zip(__all__, ["nemo", "nlp_dataset", "nlp_dataset", "megatron"], strict=True))
+_MODULES = dict(zip(__all__, ["nemo", "nlp_dataset", "nlp_dataset", "megatron"], strict=True))
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that no drop-in needs another's libraries.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tokenmill.compat.common import boolean, drop_in_recipe, run, source_of, tell, usable_workers
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.languages import PUNKT_NAMES
-from tokenmill.engine.storage.manifest_dirs import home_beside
+from tokenmill.engine.storage.manifest_dirs import manifest_dir_beside
 
 
 def parser() -> argparse.ArgumentParser:
@@ -42,7 +42,7 @@ def recipe_of(arguments: argparse.Namespace) -> Recipe:
     return drop_in_recipe(
         out,
         name,
-        manifest_dir=home_beside(out, name),
+        manifest_dir=manifest_dir_beside(out, name),
         sources=source_of(arguments.dataset_name, config),
         field=arguments.dataset_text_field,
         hub_cache_dir=arguments.cache_dir,

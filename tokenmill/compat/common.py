@@ -16,7 +16,7 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.sources.listing.file_selection import format_of
-from tokenmill.engine.storage.manifest_dirs import home_inside
+from tokenmill.engine.storage.manifest_dirs import manifest_dir_inside
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ PathLike = str | os.PathLike[str]
 def drop_in_recipe(folder: PathLike, name: str, /, **options: Any) -> Recipe:
     """A recipe whose files lie in `folder` itself, beside other prefixes' and with a manifest and lock of its own."""
     out = Path(folder).expanduser().resolve()
-    rules = {"special_tokens": "parse", "wait": True, "flat": True, "manifest_dir": home_inside(out, name)}
+    rules = {"special_tokens": "parse", "wait": True, "flat": True, "manifest_dir": manifest_dir_inside(out, name)}
     return make_recipe({"out": out, "name": name} | rules | options)
 
 
@@ -74,9 +74,9 @@ def saved_tokenizer(tokenizer: Any) -> str:
     """A value for --tokenizer, from a name, or from a loaded tokenizer with whatever was changed in it since."""
     if isinstance(tokenizer, str | os.PathLike):
         return os.fspath(tokenizer)
-    home = user_cache() / "compat" / "tokenizers"
-    home.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".draft-", dir=home) as drafts:
+    saved = user_cache() / "compat" / "tokenizers"
+    saved.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".draft-", dir=saved) as drafts:
         draft, inside = Path(drafts, "tokenizer"), ""
         if hasattr(tokenizer, "save_pretrained"):
             tokenizer.save_pretrained(draft)
@@ -90,7 +90,7 @@ def saved_tokenizer(tokenizer: Any) -> str:
                 "or the name of one."
             )
         files = sorted(filter(Path.is_file, draft.rglob("*")))
-        folder = home / key_of([(file.relative_to(draft), checksum_range(file)) for file in files])
+        folder = saved / key_of([(file.relative_to(draft), checksum_range(file)) for file in files])
         folder.mkdir(exist_ok=True)
         for file in files:
             with suppress(FileExistsError):

@@ -59,8 +59,8 @@ class NLPDataset:
         store = os.environ.get("TOKENMILL_CACHE") or cache
         running = {"out": cache, "cache_dir": store, "wait": True, "workers": usable_workers(num_proc)}
         options |= _splits(make_recipe(options | running), subsample_size if _SUBSAMPLED.search(name) else None)
-        place = os.path.abspath(name) if os.path.exists(name) else ""  # noqa: PTH100, PTH110 - it may be a URL
-        self._recipe = make_recipe(options | running | {"out": cache / "compat" / "rows" / key_of(options, place)})
+        where = os.path.abspath(name) if os.path.exists(name) else ""  # noqa: PTH100, PTH110 - it may be a URL
+        self._recipe = make_recipe(options | running | {"out": cache / "compat" / "rows" / key_of(options, where)})
         self._build(self._recipe)
         self.datasets = self.load_dataset(self._recipe.out)
 

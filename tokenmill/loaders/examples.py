@@ -14,7 +14,7 @@ from tokenmill.engine.core.files import signature
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.storage.manifest import PartRecord, read_manifest
-from tokenmill.engine.storage.manifest_dirs import find_home
+from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
 
 Example = dict[str, Array]
 # Each holds a few file descriptors, of which a process commonly has 1,024.
@@ -36,7 +36,7 @@ class TokenDataset:
         seq_len: int | None = None,
         separate_documents: bool = False,
     ) -> None:
-        self.folder, self.seq_len = find_home(Path(folder).expanduser().resolve()), seq_len
+        self.folder, self.seq_len = find_manifest_dir(Path(folder).expanduser().resolve()), seq_len
         self.manifest = read_manifest(self.folder)
         self._details, self._recipe = self.manifest.format, self.manifest.recipe
         self._separate = separate_documents or self._recipe["position_ids"]

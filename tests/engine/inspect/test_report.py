@@ -9,7 +9,7 @@ from tests.helpers.builds import read_json, sample_texts, write_jsonl
 from tests.helpers.output_kinds import BERT
 from tokenmill import Recipe
 from tokenmill.engine.core.ledger import Ledger
-from tokenmill.engine.inspect.output import Output
+from tokenmill.engine.inspect.finished import FinishedBuild
 from tokenmill.engine.inspect.report.content import describe
 from tokenmill.engine.inspect.report.findings import document_lengths, findings
 from tokenmill.engine.inspect.report.samples import sample_rows
@@ -107,4 +107,4 @@ def test_thousands_of_sources_make_a_short_report_and_summary(mill, corpus, out)
 
 def test_a_huge_row_is_no_sample(mill, out, tmp_path):
     mill(write_jsonl(tmp_path / "a.jsonl", ["short", "long " * 300_000]))
-    assert [row.tokens for row in sample_rows(Output.open(out))] == [6]
+    assert [row.tokens for row in sample_rows(FinishedBuild.open(out))] == [6]

@@ -10,20 +10,20 @@ from tokenmill.engine.storage.manifest import FileRecord
 _BYTES_PER_CALL = 1 << 25
 
 
-def damaged_files(home: Path, records: list[FileRecord], pool: Executor) -> dict[str, str]:
+def damaged_files(manifest_dir: Path, records: list[FileRecord], pool: Executor) -> dict[str, str]:
     """What is wrong with each file that is not as it was written."""
-    problems = {record.path: problem for record in records if (problem := _wrong_size(home, record))}
+    problems = {record.path: problem for record in records if (problem := _wrong_size(manifest_dir, record))}
     calls = [(record.path, *group) for record in records if record.path not in problems for group in _groups(record)]
     for (path, *_), problem in zip(
-        calls, pool.map(lambda call: _compare(home / call[0], *call[1:]), calls), strict=True
+        calls, pool.map(lambda call: _compare(manifest_dir / call[0], *call[1:]), calls), strict=True
     ):
         if problem:
             problems.setdefault(path, problem)
     return problems
 
 
-def _wrong_size(home: Path, record: FileRecord) -> str | None:
-    path = home / record.path
+def _wrong_size(manifest_dir: Path, record: FileRecord) -> str | None:
+    path = manifest_dir / record.path
     if not path.is_file():
         return "is missing"
     size = path.stat().st_size

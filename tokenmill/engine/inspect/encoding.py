@@ -15,7 +15,7 @@ from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.encode.units import Units, combine_hashes, prepared, unit_kind
 from tokenmill.engine.formats.reading import StoredRows
-from tokenmill.engine.inspect.output import Output, Part
+from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
@@ -42,24 +42,24 @@ class Comparison:
 class _Written:
     """What a row holds of one document."""
 
-    part: Part
+    part: SplitPart
     row: int
     record: Array
     ids: Array
     learned: Array | None
 
 
-def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Comparison:
+def compare_sample(build: FinishedBuild, rows: int, seed: int, scratch: Path) -> Comparison:
     """Raises TokenmillError if nothing can be compared."""
-    job, comparison = _job(output, scratch), Comparison()
+    job, comparison = _job(build, scratch), Comparison()
     listings, budget = {}, _MAX_INPUT_BYTES
-    for (source, file), written in _sample(output, rows, seed).items():
-        described = output.manifest.inputs[source].files[file]
+    for (source, file), written in _sample(build, rows, seed).items():
+        described = build.manifest.inputs[source].files[file]
         if budget < 0 and source in listings:
             continue
         try:
             if source not in listings:
-                listings[source] = _listing(output, job, source)
+                listings[source] = _listing(build, job, source)
             if (number := _same_file(listings[source], described)) is None:
                 raise TokenmillError(f"{described.name} is gone or has changed")
             budget -= described.size
@@ -69,9 +69,9 @@ def compare_sample(output: Output, rows: int, seed: int, scratch: Path) -> Compa
     return comparison
 
 
-def _job(output: Output, scratch: Path) -> Job:
-    manifest = output.manifest
-    recipe = make_recipe(manifest.recipe | {"out": str(output.manifest_dir)})
+def _job(build: FinishedBuild, scratch: Path) -> Job:
+    manifest = build.manifest
+    recipe = make_recipe(manifest.recipe | {"out": str(build.manifest_dir)})
     if recipe.train_punkt:
         raise TokenmillError("The build trained its own Punkt, without which its sentences cannot be found again.")
     tokenizers = []
@@ -82,17 +82,17 @@ def _job(output: Output, scratch: Path) -> Job:
             "dropout_seed": recipe.dropout_seed,
             "right_to_left": getattr(recipe, f"{side}right_to_left"),
         }
-        local = {"folder": str(output.tokenizer_folder(column)), "engine": REFERENCE}
+        local = {"folder": str(build.tokenizer_folder(column)), "engine": REFERENCE}
         tokenizers.append(msgspec.convert(msgspec.structs.asdict(facts) | variation | local, Tokenizer))
-    return with_punkt(Job(recipe, Folders(output.manifest_dir, output.manifest_dir, scratch), tuple(tokenizers)))
+    return with_punkt(Job(recipe, Folders(build.manifest_dir, build.manifest_dir, scratch), tuple(tokenizers)))
 
 
-def _sample(output: Output, rows: int, seed: int) -> dict[tuple[int, int], list[_Written]]:
+def _sample(build: FinishedBuild, rows: int, seed: int) -> dict[tuple[int, int], list[_Written]]:
     """One document from each of some rows, by source and file."""
     rng = np.random.default_rng(seed)
     by_file = defaultdict(list)
     opened, reader = None, None
-    for part, row in pick_rows(output.parts, rows, seed):
+    for part, row in pick_rows(build.parts, rows, seed):
         if reader is None or part is not opened:
             opened, reader = part, part.open()
         records, stored = part.trace.row(row), reader.read(row, row + 1)
@@ -112,12 +112,12 @@ def _real(stored: StoredRows, span: slice) -> tuple[Array, Array | None]:
     return stored.ids.values[real], None if stored.learned is None else stored.learned[real]
 
 
-def _listing(output: Output, job: Job, source: int) -> Listing:
+def _listing(build: FinishedBuild, job: Job, source: int) -> Listing:
     """A relative path is looked for where the build ran, and else here."""
     if is_remote(job, source):
         raise TokenmillError(f"{job.recipe.sources[source].path} is not on this machine")
     try:
-        with chdir(output.run.get("directory", ".")):
+        with chdir(build.run.get("directory", ".")):
             return list_source(job, source)
     except (TokenmillError, OSError):
         return list_source(job, source)

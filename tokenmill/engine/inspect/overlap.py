@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import ORIGIN
 from tokenmill.engine.core.splits import SPLITS
-from tokenmill.engine.inspect.output import Output
+from tokenmill.engine.inspect.finished import FinishedBuild
 from tokenmill.engine.storage.indirect import by_entry
 
 _PER_CHUNK = 1 << 21
@@ -18,9 +18,9 @@ _SIEVE_BITS = 27
 _SEEN = np.dtype([("hash", "<u8", (2,)), ("split", "u1"), ("origin", ORIGIN)])
 
 
-def find_overlaps(output: Output) -> list[str]:
+def find_overlaps(build: FinishedBuild) -> list[str]:
     counts, examples = Counter[tuple[int, int]](), {}
-    for seen in _buckets(output):
+    for seen in _buckets(build):
         seen = seen[np.lexsort((seen["split"], seen["hash"][:, 1], seen["hash"][:, 0]))]
         splits = seen["split"]
         shared = (seen["hash"][1:] == seen["hash"][:-1]).all(axis=1) & (splits[1:] != splits[:-1])
@@ -28,21 +28,21 @@ def find_overlaps(output: Output) -> list[str]:
             if len(found := np.flatnonzero(shared & (splits[:-1] == pair[0]) & (splits[1:] == pair[1]))):
                 counts[pair] += len(found)
                 examples[pair] = seen["origin"][found[0] : found[0] + 2]
-    remedy = " The source's own splits overlap: build with --dedup." * output.manifest.recipe["keep_splits"]
+    remedy = " The source's own splits overlap: build with --dedup." * build.manifest.recipe["keep_splits"]
     return [
         f"Texts that are in both {SPLITS[one]} and {SPLITS[other]}: {count:,}, such as "
-        f"{' and '.join(map(output.place, examples[one, other]))}.{remedy}"
+        f"{' and '.join(map(build.file_and_line, examples[one, other]))}.{remedy}"
         for (one, other), count in counts.items()
     ]
 
 
-def _buckets(output: Output) -> Iterator[Array]:
+def _buckets(build: FinishedBuild) -> Iterator[Array]:
     """The documents that may be in two splits, in groups that fit in memory and share no hash."""
-    count = -(-output.manifest.documents.written // _PER_CHUNK)
+    count = -(-build.manifest.documents.written // _PER_CHUNK)
     # A sieve of the held-out hashes turns nearly all training documents away before they are written anywhere.
     sieve = np.zeros(1 << _SIEVE_BITS, bool)
     with TemporaryDirectory(prefix="tokenmill-verify-") as folder:
-        for part in sorted(output.parts, key=lambda part: part.split == "train"):
+        for part in sorted(build.parts, key=lambda part: part.split == "train"):
             for start in range(0, part.trace.size, _PER_CHUNK):
                 records = part.trace.records(start, min(start + _PER_CHUNK, part.trace.size))
                 cells = records["hash"][:, 0] >> np.uint64(64 - _SIEVE_BITS)

@@ -10,19 +10,19 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
-from tokenmill.engine.inspect.output import Output, Part
+from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 
-Kind = Literal["text", "special", "padding", "skipped"]
-_KINDS: tuple[Kind, ...] = ("text", "special", "padding", "skipped")
+TokenKind = Literal["text", "special", "padding", "skipped"]
+_KINDS: tuple[TokenKind, ...] = ("text", "special", "padding", "skipped")
 _TEXT, _SPECIAL, _PADDING, _SKIPPED = range(4)
 
 
 class Stretch(Struct, omit_defaults=True):
     """Neighbouring tokens of one kind. Padding, and what an excerpt skips, have no text."""
 
-    kind: Kind
+    kind: TokenKind
     tokens: int
     text: str
     trained: bool | None = None
@@ -67,20 +67,20 @@ class DecodedRow(Struct):
     ids: list[int]
 
 
-def decode_row(output: Output, split: str, row: int, *, excerpt: int | None = None) -> DecodedRow:
+def decode_row(build: FinishedBuild, split: str, row: int, *, excerpt: int | None = None) -> DecodedRow:
     """An excerpt keeps only that many tokens from each end, and no ids."""
-    part, number = output.find_row(split, row)
+    part, number = build.find_row(split, row)
     stored, records = part.open().read(number, number + 1), part.trace.row(number)
     ids = stored.ids.values
-    if len(ids) and (ids.min() < 0 or ids.max() > max(each.highest_id for each in output.manifest.tokenizers)):
+    if len(ids) and (ids.min() < 0 or ids.max() > max(tokenizer.highest_id for tokenizer in build.manifest.tokenizers)):
         raise TokenmillError(f"Row {row} in {part.name} holds ids that its tokenizer lacks. Run: tokenmill verify")
-    kinds = _kinds(output, stored, excerpt)
-    decoder = _Decoder(output, stored, kinds)
+    kinds = _kinds(build, stored, excerpt)
+    decoder = _Decoder(build, stored, kinds)
     borders = document_borders(records, len(ids))
     passages = [
         Passage(
-            output.manifest.inputs[record["origin"]["source"]].source,
-            output.input_file(record["origin"]).name,
+            build.manifest.inputs[record["origin"]["source"]].source,
+            build.input_file(record["origin"]).name,
             line=int(record["origin"]["line"]),
             position=int(record["position"]),
             offset=int(record["offset"]),
@@ -100,7 +100,7 @@ def document_borders(records: Array, length: int) -> list[int]:
     return [0, *records["position"][1:].tolist(), length]
 
 
-def pick_rows(parts: list[Part], count: int, seed: int) -> Iterator[tuple[Part, int]]:
+def pick_rows(parts: list[SplitPart], count: int, seed: int) -> Iterator[tuple[SplitPart, int]]:
     """Distinct rows at random, in order, each as its part and its number there."""
     starts = offsets_of([part.rows for part in parts])
     for row in np.sort(np.random.default_rng(seed).choice(starts[-1], min(count, starts[-1]), replace=False)):
@@ -108,17 +108,17 @@ def pick_rows(parts: list[Part], count: int, seed: int) -> Iterator[tuple[Part, 
         yield parts[at], int(row - starts[at])
 
 
-def _columns(output: Output, stored: StoredRows) -> Array:
+def _columns(build: FinishedBuild, stored: StoredRows) -> Array:
     """Each token's column. With only one, segments are BERT's, which the separators show."""
-    if stored.segments is None or len(output.manifest.tokenizers) == 1:
+    if stored.segments is None or len(build.manifest.tokenizers) == 1:
         return np.zeros(len(stored.ids.values), np.uint8)
     return stored.segments
 
 
-def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
-    ids, columns = stored.ids.values, _columns(output, stored)
+def _kinds(build: FinishedBuild, stored: StoredRows, excerpt: int | None) -> Array:
+    ids, columns = stored.ids.values, _columns(build, stored)
     kinds = np.full(len(ids), _TEXT, np.uint8)
-    for column, tokenizer in enumerate(output.manifest.tokenizers):
+    for column, tokenizer in enumerate(build.manifest.tokenizers):
         special = [*tokenizer.special_ids, *filter(None, [tokenizer.eos])]
         kinds[(columns == column) & np.isin(ids, special)] = _SPECIAL
     if stored.real is not None:
@@ -130,31 +130,31 @@ def _kinds(output: Output, stored: StoredRows, excerpt: int | None) -> Array:
     return kinds
 
 
-def _spell(output: Output, column: int, ids: list[int]) -> list[str]:
-    folder, recipe = output.tokenizer_folder(column), output.manifest.recipe
-    card = TokenizerInfo.read(folder)
-    if card.remote_code:  # Looking at a build must not run the code that came with it.
+def _spell(build: FinishedBuild, column: int, ids: list[int]) -> list[str]:
+    folder, recipe = build.tokenizer_folder(column), build.manifest.recipe
+    info = TokenizerInfo.read(folder)
+    if info.remote_code:  # Looking at a build must not run the code that came with it.
         return [f"<{token}>" for token in ids]
     # In the build's own mode, which its workers have loaded already. That mode may not know the special tokens.
     reference = reference_in(folder, recipe["special_tokens"] == "parse" or recipe["chat"])
-    names = {token: name for name, token in card.controls.items()}
+    names = {token: name for name, token in info.controls.items()}
     return [names.get(token, piece) for token, piece in zip(ids, reference.pieces(ids), strict=True)]
 
 
 class _Decoder:
-    def __init__(self, output: Output, stored: StoredRows, kinds: Array) -> None:
+    def __init__(self, build: FinishedBuild, stored: StoredRows, kinds: Array) -> None:
         self._kinds, self._learned = kinds, stored.learned
-        ids, columns, shown = stored.ids.values, _columns(output, stored), kinds < _PADDING
+        ids, columns, shown = stored.ids.values, _columns(build, stored), kinds < _PADDING
         self._pieces = np.full(len(ids), "", object)
         self._opens: dict[int, str] = {}
-        if stored.sequences is not None and output.manifest.format["packing"] == "none":
+        if stored.sequences is not None and build.manifest.format["packing"] == "none":
             self._opens = {
                 at: "sentence" for at in offsets_of(stored.sequences.values)[1:-1].tolist() if shown[at:][:1].any()
             }
-        tokenizers = output.manifest.tokenizers
+        tokenizers = build.manifest.tokenizers
         for column, tokenizer in enumerate(tokenizers):
             if len(mine := np.flatnonzero(shown & (columns == column))):
-                self._pieces[mine] = _spell(output, column, ids[mine].tolist())
+                self._pieces[mine] = _spell(build, column, ids[mine].tolist())
                 if len(tokenizers) > 1:
                     self._opens[int(mine[0])] = tokenizer.column
         self._starts = (np.diff(kinds, prepend=0) != 0) | (kinds == _SPECIAL)

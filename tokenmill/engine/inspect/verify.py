@@ -15,7 +15,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.checksums import damaged_files
 from tokenmill.engine.inspect.encoding import compare_sample
-from tokenmill.engine.inspect.output import Output, Part, local_folder
+from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart, local_manifest_dir
 from tokenmill.engine.inspect.overlap import find_overlaps
 from tokenmill.engine.storage.manifest import MANIFEST
 from tokenmill.engine.tokenizers.card import TokenizerInfo
@@ -44,58 +44,56 @@ class Verification(Struct):
 
 
 def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote_code: bool = False) -> Verification:
-    folder = local_folder(folder)
+    folder = local_manifest_dir(folder)
     try:
-        output = Output.open(folder)
+        build = FinishedBuild.open(folder)
     except TokenmillError as error:
         return Verification(False, [Check.of("manifest", "", [str(error)])], [])
 
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        checks = [Check.of("manifest", "matches its own checksum", []), _checksums(output, pool), _ledger(output)]
+        checks = [Check.of("manifest", "matches its own checksum", []), _checksums(build, pool), _ledger(build)]
         for name, check in {
-            "structure": lambda: _structure(output, pool),
-            "splits": lambda: _splits(output),
-            "encoding": lambda: _encoding(output, sample, seed, trust_remote_code),
+            "structure": lambda: _structure(build, pool),
+            "splits": lambda: _splits(build),
+            "encoding": lambda: _encoding(build, sample, seed, trust_remote_code),
         }.items():
             # Each check reads files that those before it have vouched for.
             unsound = any(each.problems for each in checks if each.name in ("checksums", "structure"))
             checks.append(Check(name, "skipped", "as files are damaged") if unsound else check())
-    return Verification(not any(check.problems for check in checks), checks, list(_strays(output)))
+    return Verification(not any(check.problems for check in checks), checks, list(_strays(build)))
 
 
-def _checksums(output: Output, pool: Executor) -> Check:
-    records = output.manifest.files + output.manifest.support_files
-    problems = [f"{path} {problem}." for path, problem in damaged_files(output.manifest_dir, records, pool).items()]
+def _checksums(build: FinishedBuild, pool: Executor) -> Check:
+    records = build.manifest.files + build.manifest.support_files
+    problems = [f"{path} {problem}." for path, problem in damaged_files(build.manifest_dir, records, pool).items()]
     return Check.of("checksums", f"{len(records):,} files, {sum(each.size for each in records):,} bytes", problems)
 
 
-def _ledger(output: Output) -> Check:
+def _ledger(build: FinishedBuild) -> Check:
     detail = "read + added + repeated = written + dropped, for each source"
-    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in output.manifest.imbalances()])
+    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in build.manifest.imbalances()])
 
 
-def _structure(output: Output, pool: Executor) -> Check:
-    counting = [
-        (part, [pool.submit(_count_tokens, part, *rows) for rows in _row_ranges(part)]) for part in output.parts
-    ]
+def _structure(build: FinishedBuild, pool: Executor) -> Check:
+    counting = [(part, [pool.submit(_count_tokens, part, *rows) for rows in _row_ranges(part)]) for part in build.parts]
     problems = []
     for part, counts in counting:
         try:
             _compare_counts(part, sum(count.result() for count in counts))
         except TokenmillError as error:
             problems.append(str(error))
-    rows, tokens = sum(part.rows for part in output.parts), output.manifest.tokens.written
+    rows, tokens = sum(part.rows for part in build.parts), build.manifest.tokens.written
     return Check.of("structure", f"{rows:,} rows and {tokens:,} tokens, all ids in range", problems)
 
 
-def _row_ranges(part: Part) -> Iterator[tuple[int, int]]:
-    count = 1 + part.described.counts.get("tokens", 0) // _TOKENS_PER_CALL
+def _row_ranges(part: SplitPart) -> Iterator[tuple[int, int]]:
+    count = 1 + part.record.counts.get("tokens", 0) // _TOKENS_PER_CALL
     return pairwise(part.rows * at // count for at in range(count + 1))
 
 
-def _count_tokens(part: Part, start: int, stop: int) -> int:
+def _count_tokens(part: SplitPart, start: int, stop: int) -> int:
     """Reading rows checks their structure."""
-    highest = np.array([tokenizer.highest_id for tokenizer in part.output.manifest.tokenizers])
+    highest = np.array([tokenizer.highest_id for tokenizer in part.build.manifest.tokenizers])
     tokens = 0
     for stored in part.open().pieces(start, stop):
         if (stray := _stray_id(stored, highest)) is not None:
@@ -104,13 +102,13 @@ def _count_tokens(part: Part, start: int, stop: int) -> int:
     return tokens
 
 
-def _compare_counts(part: Part, tokens: int) -> None:
+def _compare_counts(part: SplitPart, tokens: int) -> None:
     for name, unit, found in [
         (part.name, "tokens", tokens),
-        (part.described.trace, "rows", part.trace.rows),
-        (part.described.trace, "documents", _documents_in(part)),
+        (part.record.trace, "rows", part.trace.rows),
+        (part.record.trace, "documents", _documents_in(part)),
     ]:
-        if found != (listed := part.described.counts.get(unit, 0)):
+        if found != (listed := part.record.counts.get(unit, 0)):
             raise TokenmillError(f"{name} holds {found:,} {unit}, but the manifest says {listed:,}.")
 
 
@@ -122,28 +120,28 @@ def _stray_id(stored: StoredRows, highest: np.ndarray) -> int | None:
     return next(map(int, ids[(ids < 0) | (ids > limits)]), None)
 
 
-def _documents_in(part: Part) -> int:
+def _documents_in(part: SplitPart) -> int:
     trace, starts = part.trace, range(0, part.trace.size, _RECORDS_PER_CHUNK)
     pieces = (trace.records(start, min(start + _RECORDS_PER_CHUNK, trace.size)) for start in starts)
     return sum(int(np.count_nonzero(records["offset"] == 0)) for records in pieces)
 
 
-def _splits(output: Output) -> Check:
-    if len(output.manifest.splits) == 1:
+def _splits(build: FinishedBuild) -> Check:
+    if len(build.manifest.splits) == 1:
         return Check.of("splits", "there is only one", [])
-    return Check.of("splits", "no text is in two of them", find_overlaps(output))
+    return Check.of("splits", "no text is in two of them", find_overlaps(build))
 
 
-def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -> Check:
+def _encoding(build: FinishedBuild, sample: int, seed: int, trust_remote_code: bool) -> Check:
     if not sample:
         return Check("encoding", "skipped", "as --sample is 0")
     try:
         # The folder may be someone else's, so its builder's consent to run code is not this user's.
-        folders = map(output.tokenizer_folder, range(len(output.manifest.tokenizers)))
+        folders = map(build.tokenizer_folder, range(len(build.manifest.tokenizers)))
         if not trust_remote_code and any(TokenizerInfo.read(folder).remote_code for folder in folders):
             return Check("encoding", "skipped", "as the tokenizer runs its own code; --trust-remote-code lets it")
         with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:
-            comparison = compare_sample(output, sample, seed, Path(scratch))
+            comparison = compare_sample(build, sample, seed, Path(scratch))
     except TokenmillError as error:
         return Check("encoding", "skipped", str(error))
     reasons = "; ".join(reason for reason, _ in comparison.skipped.most_common(_MAX_REASONS))
@@ -155,9 +153,9 @@ def _encoding(output: Output, sample: int, seed: int, trust_remote_code: bool) -
     return Check.of("encoding", detail, comparison.problems)
 
 
-def _strays(output: Output) -> Iterator[str]:
+def _strays(build: FinishedBuild) -> Iterator[str]:
     """Trainers glob a split's folder, so whatever else lies there may be taken for data."""
-    listed = {output.manifest_dir / record.path for record in output.manifest.files}
-    for folder in sorted({path.parent for path in listed if path.parent.name in output.manifest.splits}):
+    listed = {build.manifest_dir / record.path for record in build.manifest.files}
+    for folder in sorted({path.parent for path in listed if path.parent.name in build.manifest.splits}):
         if strays := sorted(path.name for path in folder.glob("*") if path not in listed and path.is_file()):
             yield f"{folder} also holds files that are not the build's, such as {strays[0]}: {len(strays):,} in all."

@@ -7,7 +7,7 @@ from typing import Any
 from tokenmill.engine.core.runner import STAGES, StageStats
 from tokenmill.engine.core.step import Call
 from tokenmill.engine.formats import format_of
-from tokenmill.engine.inspect.output import Output
+from tokenmill.engine.inspect.finished import FinishedBuild
 from tokenmill.engine.inspect.report import trainer
 from tokenmill.engine.inspect.report.content import describe
 from tokenmill.engine.inspect.report.render import as_html, as_markdown
@@ -90,8 +90,8 @@ def _sample_rows(context: Context, manifest: Manifest, staged: dict[str, Path]) 
     # The workers have loaded the tokenizers from their original folders already.
     pairs = zip(manifest.tokenizers, context.job.tokenizers, strict=True)
     originals = {record.folder: Path(tokenizer.folder) for record, tokenizer in pairs}
-    output = Output(context.job.folders.manifest_dir, manifest, staged | originals)
-    return context.runner.on_worker("compute", sample_rows, output)
+    build = FinishedBuild(context.job.folders.manifest_dir, manifest, staged | originals)
+    return context.runner.on_worker("compute", sample_rows, build)
 
 
 def _report(context: Context, manifest: Manifest, run: dict[str, Any], samples: list[DecodedRow]) -> Manifest:

@@ -20,7 +20,7 @@ _MAX_SOURCES = 200
 
 
 @dataclass
-class Table:
+class ReportTable:
     title: str
     columns: list[str]
     rows: list[list[Any]]
@@ -49,10 +49,10 @@ class Content:
     about: str
     figures: dict[str, str]
     findings: list[str]
-    splits: Table
-    ledger: Table
-    sources: Table
-    stages: Table
+    splits: ReportTable
+    ledger: ReportTable
+    sources: ReportTable
+    stages: ReportTable
     shares: Plot
     lengths: Plot
     seconds: Plot
@@ -71,10 +71,10 @@ def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
         about=_about(manifest),
         figures=_figures(manifest),
         findings=found,
-        splits=Table("Splits", ["split", "documents", "tokens", "rows", "files"], splits),
+        splits=ReportTable("Splits", ["split", "documents", "tokens", "rows", "files"], splits),
         ledger=_ledger(manifest),
         sources=_sources(manifest),
-        stages=Table("Tasks by stage", ["stage", "computed", "cached", "seconds"], tasks),
+        stages=ReportTable("Tasks by stage", ["stage", "computed", "cached", "seconds"], tasks),
         shares=_shares(manifest),
         lengths=_lengths(manifest),
         seconds=Plot(
@@ -111,16 +111,16 @@ def _figures(manifest: Manifest) -> dict[str, str]:
     return figures
 
 
-def _ledger(manifest: Manifest) -> Table:
+def _ledger(manifest: Manifest) -> ReportTable:
     units = manifest.documents, manifest.tokens
     rows = [[name, *(getattr(unit, name) for unit in units)] for name in ("read", "added", "repeated")]
     for reason in units[0].dropped | units[1].dropped:
         rows.append([f"dropped: {reason}", *(unit.dropped.get(reason, 0) for unit in units)])
     rows.append(["written", *(unit.written for unit in units)])
-    return Table("From input to output", ["entry", "documents", "tokens"], rows)
+    return ReportTable("From input to output", ["entry", "documents", "tokens"], rows)
 
 
-def _sources(manifest: Manifest) -> Table:
+def _sources(manifest: Manifest) -> ReportTable:
     rows = []
     for source in manifest.inputs[:_MAX_SOURCES]:
         documents = source.documents
@@ -139,7 +139,7 @@ def _sources(manifest: Manifest) -> Table:
         rows.append(row | {"bytes/token": f"{bytes_per_token(source):.2f}", "unknown": f"{unknown_rate(source):.3%}"})
     total = len(manifest.inputs)
     title = "Sources" if total == len(rows) else f"The first {len(rows)} of {total:,} sources"
-    return Table(title, list(rows[0]), [list(row.values()) for row in rows])
+    return ReportTable(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _share(manifest: Manifest, source: SourceRecord) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from tokenmill.engine.core.display import printable
-from tokenmill.engine.inspect.report.content import Content, Plot, Table
+from tokenmill.engine.inspect.report.content import Content, Plot, ReportTable
 from tokenmill.engine.inspect.rows import DecodedRow, Passage
 
 _LONGEST_LABEL = 26
@@ -53,7 +53,7 @@ def shown_passages(row: DecodedRow) -> list[Passage | int]:
 
 
 def as_markdown(content: Content, samples: list[DecodedRow]) -> str:
-    figures = Table("", list(content.figures), [list(content.figures.values())])
+    figures = ReportTable("", list(content.figures), [list(content.figures.values())])
     blocks = [_escaped(content.about), _table(figures)]
     if content.findings:
         blocks += ["## Worth a look", "\n".join(f"- {_escaped(finding)}" for finding in content.findings)]
@@ -81,7 +81,7 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{printable(text)}\n{fence}"
 
 
-def _table(table: Table) -> str:
+def _table(table: ReportTable) -> str:
     head, *rows = ("| " + " | ".join(map(_escaped, cells)) + " |" for cells in (table.columns, *table.cells))
     return "\n".join([head, "|:--|" + "--:|" * (len(table.columns) - 1), *rows])
 

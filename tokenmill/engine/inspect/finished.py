@@ -13,45 +13,45 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.storage.manifest import RUN, InputRecord, Manifest, PartRecord, read_manifest
-from tokenmill.engine.storage.manifest_dirs import find_home
+from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitPart:
     """One of a split's file sets."""
 
-    output: "Output"
+    build: "FinishedBuild"
     split: str
     first_row: int
-    described: PartRecord
+    record: PartRecord
 
     @property
     def rows(self) -> int:
-        return self.described.rows
+        return self.record.rows
 
     @property
     def name(self) -> str:
-        return self.described.files[0]
+        return self.record.files[0]
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.output.locate(self.described.trace))
+        return Trace(self.build.locate(self.record.trace))
 
     def open(self) -> Reader:
-        return open_files(self.output.manifest, self.described, self.output.locate)
+        return open_files(self.build.manifest, self.record, self.build.locate)
 
 
 @dataclass(frozen=True)
-class Output:
+class FinishedBuild:
     manifest_dir: Path
     manifest: Manifest
     elsewhere: dict[str, Path] = field(default_factory=dict)
     """During a build: where to read those of the manifest's paths that are not in their place yet."""
 
     @classmethod
-    def open(cls, folder: str | Path) -> "Output":
-        home = local_folder(folder)
-        return cls(home, read_manifest(home, verify=True))
+    def open(cls, folder: str | Path) -> "FinishedBuild":
+        manifest_dir = local_manifest_dir(folder)
+        return cls(manifest_dir, read_manifest(manifest_dir, verify=True))
 
     def locate(self, path: str) -> Path:
         return self.elsewhere.get(path) or self.manifest_dir / path
@@ -64,16 +64,16 @@ class Output:
         return {}
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[SplitPart]:
         parts = []
         for split, described in self.manifest.splits.items():
             first_row = 0
             for each in described.parts:
-                parts.append(Part(self, split, first_row, each))
+                parts.append(SplitPart(self, split, first_row, each))
                 first_row += parts[-1].rows
         return parts
 
-    def find_row(self, split: str, row: int) -> tuple[Part, int]:
+    def find_row(self, split: str, row: int) -> tuple[SplitPart, int]:
         """The part that holds a row of a split, and the row's number in it."""
         splits = self.manifest.splits
         if split not in splits:
@@ -86,14 +86,14 @@ class Output:
     def input_file(self, origin: Array) -> InputRecord:
         return self.manifest.inputs[origin["source"]].files[origin["file"]]
 
-    def place(self, origin: Array) -> str:
+    def file_and_line(self, origin: Array) -> str:
         return f"{self.input_file(origin).name}, line {origin['line']}"
 
     def tokenizer_folder(self, column: int) -> Path:
         return self.locate(self.manifest.tokenizers[column].folder)
 
 
-def local_folder(folder: str | Path) -> Path:
+def local_manifest_dir(folder: str | Path) -> Path:
     if "://" in str(folder):
         raise TokenmillError("This command reads a local folder. Copy the output to this machine first.")
-    return find_home(Path(folder).expanduser().absolute())
+    return find_manifest_dir(Path(folder).expanduser().absolute())
