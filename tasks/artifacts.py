@@ -11,7 +11,8 @@ import httpx
 from prefect import artifacts, get_run_logger
 from prefect.runtime import flow_run
 
-from tokenmill.engine.inspect.report.content import Content
+from tokenmill.engine.inspect.report.content import Report
+from tokenmill.engine.inspect.report.render import as_markdown
 from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.storage.manifest import Manifest
 
@@ -39,15 +40,15 @@ class ArtifactReporter(Reporter):
     def warn(self, message: str) -> None:
         get_run_logger().warning("%s", message)
 
-    def publish(self, manifest: Manifest, run: dict[str, Any], content: Content, markdown: str) -> None:
+    def publish(self, report: Report) -> None:
         if self._progress:
             self._progress.finish()
-        for key, table in {"tokenmill-ledger": content.ledger, "tokenmill-sources": content.sources}.items():
+        for key, table in {"tokenmill-ledger": report.ledger, "tokenmill-sources": report.sources}.items():
             rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
             artifacts.create_table_artifact(rows, key, table.title)
-        artifacts.create_markdown_artifact(markdown, "tokenmill-report", "What the data set holds")
+        artifacts.create_markdown_artifact(as_markdown(report), "tokenmill-report", "What the data set holds")
         title = "Tasks, documents, tokens and throughput by stage"
-        artifacts.create_table_artifact(_stage_rows(manifest, run), "tokenmill-stages", title)
+        artifacts.create_table_artifact(_stage_rows(report.manifest, report.run), "tokenmill-stages", title)
 
     def finish(self, summary: list[str]) -> None:
         self._terminal.finish(summary)

@@ -11,18 +11,7 @@ from tokenmill import __version__
 from tokenmill.engine.core.display import printable
 from tokenmill.engine.core.errors import TokenmillError, TransientError
 
-COMMANDS = (
-    "build",
-    "plan",
-    "download",
-    "verify",
-    "show",
-    "clean",
-    "train-tokenizer",
-    "ui",
-    "serve",
-    "compat",
-)
+COMMANDS = ("build", "plan", "download", "verify", "show", "clean", "train-tokenizer", "ui", "serve", "compat")
 
 
 class _Commands(click.Group):

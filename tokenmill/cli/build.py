@@ -1,9 +1,11 @@
 from typing import Any
 
-from tokenmill.cli.options import recipe_command, recipe_from
+import click
+
+from tokenmill.cli.options import RecipeCommand, recipe_from
 
 
-@recipe_command("build")
+@click.command("build", cls=RecipeCommand)
 def command(**options: Any) -> None:
     """Tokenize sources into a folder that a trainer reads.
 

@@ -2,11 +2,11 @@ from typing import Any
 
 import click
 
-from tokenmill.cli.options import recipe_command, recipe_from
-from tokenmill.engine.core.display import printable
+from tokenmill.cli.options import RecipeCommand, recipe_from
+from tokenmill.cli.printing import echo
 
 
-@recipe_command("download")
+@click.command("download", cls=RecipeCommand)
 def command(**options: Any) -> None:
     """Fetch the sources and the tokenizer.
 
@@ -16,4 +16,4 @@ def command(**options: Any) -> None:
     from tokenmill.engine.pipeline.prefetch import prefetch
 
     for line in prefetch(recipe):
-        click.echo(printable(line))
+        echo([line])

@@ -1,7 +1,6 @@
 """Command-line options made from the recipe's fields."""
 
 import types
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -69,20 +68,13 @@ class RecipeCommand(click.Command):
                     self._headings[name] = group.__doc__ or ""
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, records in self._sections(context):
-            with formatter.section(heading):
-                formatter.write_dl(records, col_max=26)
-
-    def _sections(self, context: click.Context) -> Iterator[tuple[str, list[tuple[str, str]]]]:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(context):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
                 sections.setdefault(self._headings.get(parameter.name or "", "Options"), []).append(record)
-        yield from sections.items()
-
-
-def recipe_command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click.Command]:
-    return click.command(name, cls=RecipeCommand, **settings)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
 
 
 def given_values(options: dict[str, Any]) -> dict[str, Any]:

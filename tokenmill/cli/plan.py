@@ -2,7 +2,9 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tokenmill.cli.options import recipe_command, recipe_from
+import click
+
+from tokenmill.cli.options import RecipeCommand, recipe_from
 from tokenmill.cli.printing import echo, echo_json, json_option, table_lines
 from tokenmill.engine.core.display import format_size
 
@@ -10,7 +12,7 @@ if TYPE_CHECKING:
     from tokenmill.engine.pipeline.planning.plan import Plan
 
 
-@recipe_command("plan")
+@click.command("plan", cls=RecipeCommand)
 @json_option
 def command(as_json: bool, **options: Any) -> None:
     """Say what a build would make and cost, from a sample.
@@ -35,9 +37,9 @@ def _figures(plan: "Plan") -> Iterator[str]:
         return
     yield "From all of the input:" if plan.exact else "Estimated from a sample of the input:"
     sources = [["source", "files", "size", "cached", "documents", "tokens", "epochs"]]
-    for each in plan.sources:
-        figures = [f"{each.cached:.0%}", f"{each.documents:,}", f"{each.tokens:,}", f"{each.epochs:.2f}"]
-        sources.append([each.source, f"{each.files:,}", format_size(each.bytes), *figures])
+    for source in plan.sources:
+        figures = [f"{source.cached:.0%}", f"{source.documents:,}", f"{source.tokens:,}", f"{source.epochs:.2f}"]
+        sources.append([source.source, f"{source.files:,}", format_size(source.bytes), *figures])
     splits = [["split", "documents", "tokens", "rows", "padding"]]
     for name, split in plan.splits.items():
         padding = split["padding"] / (split["padding"] + split["tokens"] or 1)

@@ -30,29 +30,29 @@ def command(folder: str, row: int | None, split: str, color: bool | None, as_jso
     if row is None:
         _show_summary(build, as_json)
     elif as_json:
-        echo_json(decode_row(build, split, row))
+        echo_json(decode_row(*build.find_row(split, row)))
     else:
-        _show_row(decode_row(build, split, row), sys.stdout.isatty() if color is None else color)
+        _show_row(decode_row(*build.find_row(split, row)), sys.stdout.isatty() if color is None else color)
 
 
 def _show_summary(build: "FinishedBuild", as_json: bool) -> None:
-    from tokenmill.engine.inspect.report.content import describe
+    from tokenmill.engine.inspect.report.content import Report
 
-    manifest, content = build.manifest.as_dict(), describe(build.manifest, build.run)
+    report = Report(build.manifest)
     if as_json:
-        summary = _without(manifest, "files", "support_files", "checksum", "manifest_checksum")
-        summary["splits"] = {name: _without(split, "parts") for name, split in manifest["splits"].items()}
-        summary["inputs"] = [_without(source, "files") for source in manifest["inputs"]]
-        echo_json(summary | {"findings": content.findings})
+        summary = _without(build.manifest.as_dict(), "files", "support_files", "checksum", "manifest_checksum")
+        summary["splits"] = {name: _without(split, "parts") for name, split in summary["splits"].items()}
+        summary["inputs"] = [_without(source, "files") for source in summary["inputs"]]
+        echo_json(summary | {"findings": report.findings})
         return
     lines = [
-        f"{build.manifest_dir}: {content.about}",
-        ", ".join(f"{value} {name}" for name, value in content.figures.items()),
+        f"{build.manifest_dir}: {report.about}",
+        ", ".join(f"{value} {name}" for name, value in report.figures.items()),
     ]
-    for table in (content.splits, content.ledger, content.sources):
+    for table in (report.splits, report.ledger, report.sources):
         lines += ["", *table_lines([table.columns, *table.cells])]
-    if content.findings:
-        lines += ["", "Worth a look:", *(f"  {finding}" for finding in content.findings)]
+    if report.findings:
+        lines += ["", "Worth a look:", *(f"  {finding}" for finding in report.findings)]
     echo(lines)
 
 

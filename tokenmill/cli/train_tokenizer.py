@@ -9,7 +9,8 @@ from tokenmill.engine.recipe.running import RunOptions
 from tokenmill.engine.recipe.shaping import ShapingOptions
 from tokenmill.engine.recipe.training import DEFAULT_VOCAB_SIZE, TrainingOptions
 
-_SPLIT_OPTIONS = {"validation", "test", "split_seed"}
+# Of the options that choose and order documents, only those of the split have a say in training.
+_UNUSED = ShapingOptions.model_fields.keys() - {"validation", "test", "split_seed"}
 
 
 @click.command("train-tokenizer", cls=RecipeCommand, groups=(InputOptions, TrainingOptions, ShapingOptions, RunOptions))
@@ -27,7 +28,4 @@ def command(**options: Any) -> None:
     train_tokenizer(recipe, progress=True)
 
 
-# Of the options that choose and order documents, only the split has a say in training.
-command.params = [
-    each for each in command.params if each.name not in ShapingOptions.model_fields.keys() - _SPLIT_OPTIONS
-]
+command.params = [parameter for parameter in command.params if parameter.name not in _UNUSED]

@@ -10,7 +10,7 @@ from tests.helpers.output_kinds import BERT
 from tokenmill import Recipe
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.inspect.finished import FinishedBuild
-from tokenmill.engine.inspect.report.content import describe
+from tokenmill.engine.inspect.report.content import Report
 from tokenmill.engine.inspect.report.findings import document_lengths, findings
 from tokenmill.engine.inspect.report.samples import sample_rows
 from tokenmill.engine.inspect.report.summary import summary_lines
@@ -81,6 +81,25 @@ def test_findings_name_the_source_at_fault(mill, corpus, tmp_path, out):
     assert "runes.jsonl is repeated" in repeated
 
 
+def test_a_reason_that_no_step_has_yet_is_reported(mill, corpus, out):
+    mill(corpus)
+    manifest = read_manifest(out)
+    for documents in (manifest.documents, manifest.inputs[0].documents):
+        documents.read, documents.dropped = 10_000, {"boilerplate": 9000}
+    report, run = Report(manifest), read_json(out, "run.json")
+    assert report.findings == [f"{corpus} lost 90% of its documents: 9,000 boilerplate."]
+    assert ["dropped: boilerplate", 9000, 0] in report.ledger.rows
+    assert "  dropped    9,000 boilerplate" in summary_lines(manifest, run, Folders(out, out, out))
+
+
+def test_sample_rows_are_read_before_the_commit_and_from_kept_files(mill, tmp_path, out):
+    source = write_jsonl(tmp_path / "a.jsonl", ["the only text"])
+    for _ in range(2):
+        mill(source, manifest_dir=tmp_path / "meta")
+        assert "the only text" in Page((tmp_path / "meta/report.html").read_text()).text
+        (tmp_path / "meta/report.html").unlink()
+
+
 def test_a_lost_report_comes_back(mill, corpus, out):
     mill(corpus)
     (out / "report.html").unlink()
@@ -102,7 +121,7 @@ def test_thousands_of_sources_make_a_short_report_and_summary(mill, corpus, out)
     manifest.inputs = [replace(manifest.inputs[0], **part) for part in parts]
     run = read_json(out, "run.json") | {"notes": ["A note on one source."] * count}
     assert len("".join(summary_lines(manifest, run, Folders.of(recipe)))) < 2000
-    assert describe(manifest, run).sources.title == "The first 200 of 5,000 sources"
+    assert Report(manifest).sources.title == "The first 200 of 5,000 sources"
 
 
 def test_a_huge_row_is_no_sample(mill, out, tmp_path):

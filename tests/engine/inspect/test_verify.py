@@ -71,7 +71,7 @@ def test_faults_that_checksums_cannot_see(mill, corpus, out, path, change, name,
 
 
 def test_a_text_in_two_splits_fails_with_both_places(mill, tmp_path, out, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.inspect.overlap._PER_CHUNK", 16)
+    monkeypatch.setattr("tokenmill.engine.inspect.overlap._DOCUMENTS_PER_BUCKET", 16)
     texts = sample_texts(60)
     write_jsonl(tmp_path / "data" / "train.jsonl", ["Only here."])
     write_jsonl(tmp_path / "data" / "dev.jsonl", texts[:50] + texts[:5])

@@ -1,6 +1,7 @@
 """Text and figures as a terminal or a page shows them."""
 
 import unicodedata
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -11,6 +12,11 @@ def printable(text: str) -> str:
 def _is_unruly(char: str) -> bool:
     overrides = unicodedata.bidirectional(char) in ("LRO", "RLO")
     return overrides or (char not in "\n\t" and unicodedata.category(char) in ("Cc", "Cs"))
+
+
+def some_names(names: Sequence[str], limit: int = 5) -> str:
+    """Such as "a, b and 3 more"."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
 def format_size(size: float) -> str:

@@ -10,24 +10,22 @@ from tokenmill.engine.storage.manifest import FileRecord
 _BYTES_PER_CALL = 1 << 25
 
 
-def damaged_files(manifest_dir: Path, records: list[FileRecord], pool: Executor) -> dict[str, str]:
+def damaged_files(manifest_dir: Path, records: list[FileRecord], pool: Executor) -> list[str]:
     """What is wrong with each file that is not as it was written."""
-    problems = {record.path: problem for record in records if (problem := _wrong_size(manifest_dir, record))}
-    calls = [(record.path, *group) for record in records if record.path not in problems for group in _groups(record)]
-    for (path, *_), problem in zip(
-        calls, pool.map(lambda call: _compare(manifest_dir / call[0], *call[1:]), calls), strict=True
-    ):
+    problems, calls = {}, []
+    for record in records:
+        path = manifest_dir / record.path
+        if not path.is_file():
+            problems[record.path] = "is missing"
+        elif (size := path.stat().st_size) != record.size:
+            problems[record.path] = f"has {size:,} bytes, not {record.size:,}"
+        else:
+            calls += [(record.path, *group) for group in _groups(record)]
+    # Unlike `submit`, `map` cancels the remaining calls on Ctrl-C.
+    for name, problem in pool.map(lambda call: (call[0], _compare(manifest_dir / call[0], *call[1:])), calls):
         if problem:
-            problems.setdefault(path, problem)
-    return problems
-
-
-def _wrong_size(manifest_dir: Path, record: FileRecord) -> str | None:
-    path = manifest_dir / record.path
-    if not path.is_file():
-        return "is missing"
-    size = path.stat().st_size
-    return None if size == record.size else f"has {size:,} bytes, not {record.size:,}"
+            problems.setdefault(name, problem)
+    return [f"{name} {problem}." for name, problem in problems.items()]
 
 
 def _groups(record: FileRecord) -> Iterator[tuple[int, list[tuple[int, str]]]]:

@@ -1,5 +1,6 @@
 """Encode sampled documents again, from their input and with the reference, and compare them with the rows."""
 
+import json
 from collections import Counter, defaultdict
 from contextlib import chdir
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
-from tokenmill.engine.storage.manifest import InputRecord
+from tokenmill.engine.storage.manifest import RUN, InputRecord
 from tokenmill.engine.tokenizers import open_encoder
 from tokenmill.engine.tokenizers.contract import REFERENCE
 
@@ -117,9 +118,9 @@ def _listing(build: FinishedBuild, job: Job, source: int) -> Listing:
     if is_remote(job, source):
         raise TokenmillError(f"{job.recipe.sources[source].path} is not on this machine")
     try:
-        with chdir(build.run.get("directory", ".")):
+        with chdir(json.loads(build.locate(RUN).read_bytes())["directory"]):
             return list_source(job, source)
-    except (TokenmillError, OSError):
+    except (TokenmillError, OSError, LookupError, TypeError, ValueError):  # run.json too may be lost or damaged.
         return list_source(job, source)
 
 

@@ -1,19 +1,19 @@
 """A finished output folder, as its manifest describes it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import Reader, open_files
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.storage.manifest import RUN, InputRecord, Manifest, PartRecord, read_manifest
+from tokenmill.engine.storage.manifest import Manifest, PartRecord, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
+
+_RECORDS_PER_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,18 @@ class SplitPart:
     record: PartRecord
 
     @property
-    def rows(self) -> int:
-        return self.record.rows
-
-    @property
     def name(self) -> str:
         return self.record.files[0]
 
     @cached_property
     def trace(self) -> Trace:
         return Trace(self.build.locate(self.record.trace))
+
+    def documents(self) -> Iterator[Array]:
+        """The first trace record of every document, in chunks that bound memory."""
+        for start in range(0, self.trace.size, _RECORDS_PER_CHUNK):
+            records = self.trace.records(start, min(start + _RECORDS_PER_CHUNK, self.trace.size))
+            yield records[records["offset"] == 0]
 
     def open(self) -> Reader:
         return open_files(self.build.manifest, self.record, self.build.locate)
@@ -57,20 +59,11 @@ class FinishedBuild:
         return self.elsewhere.get(path) or self.manifest_dir / path
 
     @cached_property
-    def run(self) -> dict[str, Any]:
-        """What run.json says. The data does not depend on it, so it may be missing."""
-        with suppress(OSError, ValueError):
-            return msgspec.json.decode((self.manifest_dir / RUN).read_bytes(), type=dict[str, Any])
-        return {}
-
-    @cached_property
     def parts(self) -> list[SplitPart]:
         parts = []
-        for split, described in self.manifest.splits.items():
-            first_row = 0
-            for each in described.parts:
-                parts.append(SplitPart(self, split, first_row, each))
-                first_row += parts[-1].rows
+        for name, split in self.manifest.splits.items():
+            first_rows = accumulate((record.rows for record in split.parts), initial=0)
+            parts += [SplitPart(self, name, row, record) for row, record in zip(first_rows, split.parts, strict=False)]
         return parts
 
     def find_row(self, split: str, row: int) -> tuple[SplitPart, int]:
@@ -79,15 +72,12 @@ class FinishedBuild:
         if split not in splits:
             raise TokenmillError(f"{self.manifest_dir} has no {split} split. Pass --split {' or '.join(splits)}.")
         for part in self.parts:
-            if part.split == split and 0 <= row - part.first_row < part.rows:
+            if part.split == split and 0 <= row - part.first_row < part.record.rows:
                 return part, row - part.first_row
         raise TokenmillError(f"There is no row {row}: the {split} split has rows 0 to {splits[split].rows - 1}.")
 
-    def input_file(self, origin: Array) -> InputRecord:
-        return self.manifest.inputs[origin["source"]].files[origin["file"]]
-
-    def file_and_line(self, origin: Array) -> str:
-        return f"{self.input_file(origin).name}, line {origin['line']}"
+    def file_name(self, origin: Array) -> str:
+        return self.manifest.inputs[origin["source"]].files[origin["file"]].name
 
     def tokenizer_folder(self, column: int) -> Path:
         return self.locate(self.manifest.tokenizers[column].folder)

@@ -67,20 +67,19 @@ class DecodedRow(Struct):
     ids: list[int]
 
 
-def decode_row(build: FinishedBuild, split: str, row: int, *, excerpt: int | None = None) -> DecodedRow:
-    """An excerpt keeps only that many tokens from each end, and no ids."""
-    part, number = build.find_row(split, row)
+def decode_row(part: SplitPart, number: int, *, excerpt: int | None = None) -> DecodedRow:
+    """Decode a part's row of that number. An excerpt keeps only so many tokens from each end, and no ids."""
+    build, row = part.build, part.first_row + number
     stored, records = part.open().read(number, number + 1), part.trace.row(number)
     ids = stored.ids.values
     if len(ids) and (ids.min() < 0 or ids.max() > max(tokenizer.highest_id for tokenizer in build.manifest.tokenizers)):
         raise TokenmillError(f"Row {row} in {part.name} holds ids that its tokenizer lacks. Run: tokenmill verify")
-    kinds = _kinds(build, stored, excerpt)
-    decoder = _Decoder(build, stored, kinds)
+    decoder = _Decoder(build, stored, excerpt)
     borders = document_borders(records, len(ids))
     passages = [
         Passage(
             build.manifest.inputs[record["origin"]["source"]].source,
-            build.input_file(record["origin"]).name,
+            build.file_name(record["origin"]),
             line=int(record["origin"]["line"]),
             position=int(record["position"]),
             offset=int(record["offset"]),
@@ -91,7 +90,7 @@ def decode_row(build: FinishedBuild, split: str, row: int, *, excerpt: int | Non
     ]
     padding = 0 if stored.real is None else int(np.count_nonzero(~stored.real))
     return DecodedRow(
-        split, row, part.name, number, len(ids) - padding, padding, passages, [] if excerpt else ids.tolist()
+        part.split, row, part.name, number, len(ids) - padding, padding, passages, [] if excerpt else ids.tolist()
     )
 
 
@@ -102,32 +101,10 @@ def document_borders(records: Array, length: int) -> list[int]:
 
 def pick_rows(parts: list[SplitPart], count: int, seed: int) -> Iterator[tuple[SplitPart, int]]:
     """Distinct rows at random, in order, each as its part and its number there."""
-    starts = offsets_of([part.rows for part in parts])
+    starts = offsets_of([part.record.rows for part in parts])
     for row in np.sort(np.random.default_rng(seed).choice(starts[-1], min(count, starts[-1]), replace=False)):
         at = starts.searchsorted(row, "right") - 1
         yield parts[at], int(row - starts[at])
-
-
-def _columns(build: FinishedBuild, stored: StoredRows) -> Array:
-    """Each token's column. With only one, segments are BERT's, which the separators show."""
-    if stored.segments is None or len(build.manifest.tokenizers) == 1:
-        return np.zeros(len(stored.ids.values), np.uint8)
-    return stored.segments
-
-
-def _kinds(build: FinishedBuild, stored: StoredRows, excerpt: int | None) -> Array:
-    ids, columns = stored.ids.values, _columns(build, stored)
-    kinds = np.full(len(ids), _TEXT, np.uint8)
-    for column, tokenizer in enumerate(build.manifest.tokenizers):
-        special = [*tokenizer.special_ids, *filter(None, [tokenizer.eos])]
-        kinds[(columns == column) & np.isin(ids, special)] = _SPECIAL
-    if stored.real is not None:
-        kinds[~stored.real] = _PADDING
-    if excerpt:
-        real = np.flatnonzero(kinds != _PADDING)
-        if len(real) > 3 * excerpt:
-            kinds[real[excerpt] : real[-excerpt]] = _SKIPPED
-    return kinds
 
 
 def _spell(build: FinishedBuild, column: int, ids: list[int]) -> list[str]:
@@ -142,21 +119,31 @@ def _spell(build: FinishedBuild, column: int, ids: list[int]) -> list[str]:
 
 
 class _Decoder:
-    def __init__(self, build: FinishedBuild, stored: StoredRows, kinds: Array) -> None:
-        self._kinds, self._learned = kinds, stored.learned
-        ids, columns, shown = stored.ids.values, _columns(build, stored), kinds < _PADDING
-        self._pieces = np.full(len(ids), "", object)
+    """Spells out a row's tokens, and finds where one stretch ends and the next begins."""
+
+    def __init__(self, build: FinishedBuild, stored: StoredRows, excerpt: int | None) -> None:
+        ids, tokenizers = stored.ids.values, build.manifest.tokenizers
+        self._learned, self._pieces = stored.learned, np.full(len(ids), "", object)
+        self._kinds = kinds = np.full(len(ids), _TEXT, np.uint8)
+        if stored.real is not None:
+            kinds[~stored.real] = _PADDING
+        if excerpt and len(real := np.flatnonzero(kinds == _TEXT)) > 3 * excerpt:
+            kinds[real[excerpt] : real[-excerpt]] = _SKIPPED
+        shown = kinds == _TEXT
+
         self._opens: dict[int, str] = {}
         if stored.sequences is not None and build.manifest.format["packing"] == "none":
-            self._opens = {
-                at: "sentence" for at in offsets_of(stored.sequences.values)[1:-1].tolist() if shown[at:][:1].any()
-            }
-        tokenizers = build.manifest.tokenizers
+            sentences = offsets_of(stored.sequences.values)[1:-1].tolist()
+            self._opens = {at: "sentence" for at in sentences if at < len(ids) and shown[at]}
+        # With a single tokenizer, segments are BERT's and not columns. Its separators show them.
+        columns = stored.segments if stored.segments is not None and len(tokenizers) > 1 else 0
         for column, tokenizer in enumerate(tokenizers):
-            if len(mine := np.flatnonzero(shown & (columns == column))):
-                self._pieces[mine] = _spell(build, column, ids[mine].tolist())
+            if len(at := np.flatnonzero(shown & (columns == column))):
+                self._pieces[at] = _spell(build, column, ids[at].tolist())
+                kinds[at[np.isin(ids[at], [*tokenizer.special_ids, *filter(None, [tokenizer.eos])])]] = _SPECIAL
                 if len(tokenizers) > 1:
-                    self._opens[int(mine[0])] = tokenizer.column
+                    self._opens[int(at[0])] = tokenizer.column
+
         self._starts = (np.diff(kinds, prepend=0) != 0) | (kinds == _SPECIAL)
         self._starts[list(self._opens)] = True
         if self._learned is not None:

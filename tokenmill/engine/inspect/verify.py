@@ -21,7 +21,6 @@ from tokenmill.engine.storage.manifest import MANIFEST
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 
 _MAX_THREADS = 8
-_RECORDS_PER_CHUNK = 1 << 20
 _TOKENS_PER_CALL = 1 << 28
 _MAX_REASONS = 3
 
@@ -58,20 +57,20 @@ def verify(folder: str | Path, *, sample: int = 200, seed: int = 0, trust_remote
             "encoding": lambda: _encoding(build, sample, seed, trust_remote_code),
         }.items():
             # Each check reads files that those before it have vouched for.
-            unsound = any(each.problems for each in checks if each.name in ("checksums", "structure"))
+            unsound = any(done.problems for done in checks if done.name in ("checksums", "structure"))
             checks.append(Check(name, "skipped", "as files are damaged") if unsound else check())
     return Verification(not any(check.problems for check in checks), checks, list(_strays(build)))
 
 
 def _checksums(build: FinishedBuild, pool: Executor) -> Check:
     records = build.manifest.files + build.manifest.support_files
-    problems = [f"{path} {problem}." for path, problem in damaged_files(build.manifest_dir, records, pool).items()]
-    return Check.of("checksums", f"{len(records):,} files, {sum(each.size for each in records):,} bytes", problems)
+    problems = damaged_files(build.manifest_dir, records, pool)
+    return Check.of("checksums", f"{len(records):,} files, {sum(file.size for file in records):,} bytes", problems)
 
 
 def _ledger(build: FinishedBuild) -> Check:
-    detail = "read + added + repeated = written + dropped, for each source"
-    return Check.of("ledger", detail, [f"{MANIFEST}: {problem}." for problem in build.manifest.imbalances()])
+    problems = [f"{MANIFEST}: {problem}." for problem in build.manifest.imbalances()]
+    return Check.of("ledger", "read + added + repeated = written + dropped, for each source", problems)
 
 
 def _structure(build: FinishedBuild, pool: Executor) -> Check:
@@ -82,13 +81,13 @@ def _structure(build: FinishedBuild, pool: Executor) -> Check:
             _compare_counts(part, sum(count.result() for count in counts))
         except TokenmillError as error:
             problems.append(str(error))
-    rows, tokens = sum(part.rows for part in build.parts), build.manifest.tokens.written
+    rows, tokens = sum(part.record.rows for part in build.parts), build.manifest.tokens.written
     return Check.of("structure", f"{rows:,} rows and {tokens:,} tokens, all ids in range", problems)
 
 
 def _row_ranges(part: SplitPart) -> Iterator[tuple[int, int]]:
     count = 1 + part.record.counts.get("tokens", 0) // _TOKENS_PER_CALL
-    return pairwise(part.rows * at // count for at in range(count + 1))
+    return pairwise(part.record.rows * at // count for at in range(count + 1))
 
 
 def _count_tokens(part: SplitPart, start: int, stop: int) -> int:
@@ -106,7 +105,7 @@ def _compare_counts(part: SplitPart, tokens: int) -> None:
     for name, unit, found in [
         (part.name, "tokens", tokens),
         (part.record.trace, "rows", part.trace.rows),
-        (part.record.trace, "documents", _documents_in(part)),
+        (part.record.trace, "documents", sum(map(len, part.documents()))),
     ]:
         if found != (listed := part.record.counts.get(unit, 0)):
             raise TokenmillError(f"{name} holds {found:,} {unit}, but the manifest says {listed:,}.")
@@ -118,12 +117,6 @@ def _stray_id(stored: StoredRows, highest: np.ndarray) -> int | None:
         return None
     limits = highest[stored.segments] if len(highest) > 1 and stored.segments is not None else highest[0]
     return next(map(int, ids[(ids < 0) | (ids > limits)]), None)
-
-
-def _documents_in(part: SplitPart) -> int:
-    trace, starts = part.trace, range(0, part.trace.size, _RECORDS_PER_CHUNK)
-    pieces = (trace.records(start, min(start + _RECORDS_PER_CHUNK, trace.size)) for start in starts)
-    return sum(int(np.count_nonzero(records["offset"] == 0)) for records in pieces)
 
 
 def _splits(build: FinishedBuild) -> Check:

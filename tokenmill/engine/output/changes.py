@@ -1,11 +1,13 @@
 """What a commit does to the files that were there before, in words for the summary."""
 
 import os
+from functools import partial
 
+from tokenmill.engine.core.display import some_names
 from tokenmill.engine.output.commit import Journal
 from tokenmill.engine.storage.previous import Previous
 
-_MAX_NAMES = 3
+_few_names = partial(some_names, limit=3)
 
 
 def describe_changes(previous: Previous, journal: Journal) -> list[str]:
@@ -17,7 +19,7 @@ def describe_changes(previous: Previous, journal: Journal) -> list[str]:
     notes = _replaced(previous, journal)
     if journal.left:
         notes.append(
-            f"{_some([shown(path) for path in journal.left])} changed since the last build, and stayed in place, "
+            f"{_few_names([shown(path) for path in journal.left])} changed since the last build, and stayed in place, "
             "but no longer as part of this data set."
         )
     for old, new in journal.set_aside.items():
@@ -38,18 +40,13 @@ def _replaced(previous: Previous, journal: Journal) -> list[str]:
     present = [path for path in data if path in before and journal.seen[path] and path not in journal.left]
     replaced = [path for path in present if path in now and now[path].content != before[path].content]
     removed = [path for path in present if path not in now]
-    fates = [f"{_some(paths)} {fate}" for fate, paths in (("removed", removed), ("replaced", replaced)) if paths]
+    fates = [f"{_few_names(paths)} {fate}" for fate, paths in (("removed", removed), ("replaced", replaced)) if paths]
     if not fates:
         return []
     held = ""
     if manifest:
         held = (
             f", which held {manifest.documents.written:,} documents and {manifest.tokens.written:,} tokens "
-            f"of {_some([source.source for source in manifest.inputs])} as {manifest.format['name']}"
+            f"of {_few_names([source.source for source in manifest.inputs])} as {manifest.format['name']}"
         )
     return [f"This replaces the previous build{held}: {'; '.join(fates)}."]
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMES
-    return ", ".join(names[:_MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")

@@ -9,11 +9,10 @@ from tokenmill.engine.core.step import Call
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.inspect.finished import FinishedBuild
 from tokenmill.engine.inspect.report import trainer
-from tokenmill.engine.inspect.report.content import describe
-from tokenmill.engine.inspect.report.render import as_html, as_markdown
+from tokenmill.engine.inspect.report.content import Report
+from tokenmill.engine.inspect.report.render import as_html
 from tokenmill.engine.inspect.report.samples import sample_rows
 from tokenmill.engine.inspect.report.summary import summary_lines
-from tokenmill.engine.inspect.rows import DecodedRow
 from tokenmill.engine.output import bucket_folder
 from tokenmill.engine.output.changes import describe_changes
 from tokenmill.engine.output.commit import Journal, prepare
@@ -38,16 +37,15 @@ def commit(context: Context, totals: TokenizeTotals, manifest: Manifest, built: 
     derived = {file.path: format.derived_from(folders.manifest_dir / file.path) for file in manifest.files}
     journal = prepare(previous, built, derived)
     context.notes[:0] = describe_changes(previous, journal)
-    run = _describe_build(context, totals, manifest)
-    samples = _sample_rows(context, manifest, {path: staged_path(folders, path) for path in journal.moves})
-    page = as_html(Path(folders.shown(folders.out)).name, describe(manifest, run), samples, run)
-    for name, content in {REPORT: page.encode(), RUN: encode_json(run), MANIFEST: encode_json(manifest)}.items():
+    report = _make_report(context, totals, manifest, {path: staged_path(folders, path) for path in journal.moves})
+    page = as_html(Path(folders.shown(folders.out)).name, report)
+    for name, content in {REPORT: page.encode(), RUN: encode_json(report.run), MANIFEST: encode_json(manifest)}.items():
         stage_bytes(folders, name, content)
     if folders.remote_out:
         _upload(context, journal)
     context.output.commit(journal)
     context.cache.finish()
-    return _report(context, manifest, run, samples)
+    return _publish(context, report)
 
 
 def keep(context: Context, totals: TokenizeTotals) -> Manifest:
@@ -55,10 +53,9 @@ def keep(context: Context, totals: TokenizeTotals) -> Manifest:
         stats = context.runner.stats.setdefault(stage, StageStats())
         stats.cached = max(stats.cached, count - stats.computed)
     context.notes.append("Nothing has changed since the last build, so its files were kept.")
-    manifest = read_manifest(context.job.folders.manifest_dir)
-    run = _describe_build(context, totals, manifest)
-    context.output.write_run(encode_json(run))
-    return _report(context, manifest, run, _sample_rows(context, manifest, {}))
+    report = _make_report(context, totals, read_manifest(context.job.folders.manifest_dir), {})
+    context.output.write_run(encode_json(report.run))
+    return _publish(context, report)
 
 
 def postpone(context: Context, listings: list[Listing]) -> Manifest:
@@ -86,19 +83,19 @@ def _upload(context: Context, journal: Journal) -> None:
         context.reporter.advance(piece.size)
 
 
-def _sample_rows(context: Context, manifest: Manifest, staged: dict[str, Path]) -> list[DecodedRow]:
+def _make_report(context: Context, totals: TokenizeTotals, manifest: Manifest, staged: dict[str, Path]) -> Report:
+    run = _describe_build(context, totals, manifest)
     # The workers have loaded the tokenizers from their original folders already.
     pairs = zip(manifest.tokenizers, context.job.tokenizers, strict=True)
     originals = {record.folder: Path(tokenizer.folder) for record, tokenizer in pairs}
     build = FinishedBuild(context.job.folders.manifest_dir, manifest, staged | originals)
-    return context.runner.on_worker("compute", sample_rows, build)
+    return Report(manifest, run, context.runner.on_worker("compute", sample_rows, build))
 
 
-def _report(context: Context, manifest: Manifest, run: dict[str, Any], samples: list[DecodedRow]) -> Manifest:
-    content = describe(manifest, run)
-    context.reporter.publish(manifest, run, content, as_markdown(content, samples))
-    context.reporter.finish(summary_lines(manifest, run, context.job.folders))
-    return manifest
+def _publish(context: Context, report: Report) -> Manifest:
+    context.reporter.publish(report)
+    context.reporter.finish(summary_lines(report.manifest, report.run, context.job.folders))
+    return report.manifest
 
 
 def _describe_run(context: Context, listings: list[Listing]) -> dict[str, Any]:

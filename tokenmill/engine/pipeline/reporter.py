@@ -1,9 +1,6 @@
 """What a run tells whoever started it."""
 
-from typing import Any
-
-from tokenmill.engine.inspect.report.content import Content
-from tokenmill.engine.storage.manifest import Manifest
+from tokenmill.engine.inspect.report.content import Report
 
 
 class Reporter:
@@ -20,7 +17,7 @@ class Reporter:
     def warn(self, message: str) -> None:
         pass
 
-    def publish(self, manifest: Manifest, run: dict[str, Any], content: Content, markdown: str) -> None:
+    def publish(self, report: Report) -> None:
         """Show the report of a committed build."""
 
     def finish(self, summary: list[str]) -> None:

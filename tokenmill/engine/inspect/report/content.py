@@ -1,7 +1,7 @@
 """What the report says, apart from how it looks. Every string in it is plain text."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tokenmill.engine.inspect.report.findings import (
@@ -12,6 +12,7 @@ from tokenmill.engine.inspect.report.findings import (
     ratio,
     unknown_rate,
 )
+from tokenmill.engine.inspect.rows import DecodedRow
 from tokenmill.engine.storage.manifest import Manifest, SourceRecord
 
 _MAX_BARS = 12
@@ -45,123 +46,115 @@ class Plot:
 
 
 @dataclass
-class Content:
-    about: str
-    figures: dict[str, str]
-    findings: list[str]
-    splits: ReportTable
-    ledger: ReportTable
-    sources: ReportTable
-    stages: ReportTable
-    shares: Plot
-    lengths: Plot
-    seconds: Plot
+class Report:
+    manifest: Manifest
+    run: dict[str, Any] = field(default_factory=dict)
+    """What run.json says. Only `stages` and `seconds` need it."""
+    samples: list[DecodedRow] = field(default_factory=list)
 
+    @property
+    def about(self) -> str:
+        recipe, format = self.manifest.recipe, self.manifest.format
+        facts = [
+            f"format {format['name']}",
+            f"packing {format['packing']}",
+            recipe["seq_len"] and f"rows of {recipe['seq_len']:,}",
+            f"tokenizer {' and '.join(dict.fromkeys(tokenizer.name for tokenizer in self.manifest.tokenizers))}",
+            recipe["dedup"] and "deduplicated",
+            recipe["shuffle"] and f"shuffled with seed {recipe['seed']}",
+        ]
+        return ", ".join(filter(None, facts))
 
-def describe(manifest: Manifest, run: dict[str, Any]) -> Content:
-    found, stages = findings(manifest), run.get("stages", {})
-    if len(found) > _MAX_FINDINGS:
-        found[_MAX_FINDINGS:] = [f"{len(found) - _MAX_FINDINGS:,} more findings are left out."]
-    splits = [
-        [name, split.documents, split.tokens, split.rows, sum(len(part.files) for part in split.parts)]
-        for name, split in manifest.splits.items()
-    ]
-    tasks = [[name, each["computed"], each["cached"], f"{each['seconds']:,.2f}"] for name, each in stages.items()]
-    return Content(
-        about=_about(manifest),
-        figures=_figures(manifest),
-        findings=found,
-        splits=ReportTable("Splits", ["split", "documents", "tokens", "rows", "files"], splits),
-        ledger=_ledger(manifest),
-        sources=_sources(manifest),
-        stages=ReportTable("Tasks by stage", ["stage", "computed", "cached", "seconds"], tasks),
-        shares=_shares(manifest),
-        lengths=_lengths(manifest),
-        seconds=Plot(
-            "Time per stage, summed over workers",
-            [Bar(name, each["seconds"], f"{each['seconds']:,.2f} s") for name, each in stages.items()],
-        ),
-    )
+    @property
+    def figures(self) -> dict[str, str]:
+        manifest = self.manifest
+        figures = {
+            "documents": f"{manifest.documents.written:,}",
+            "tokens": f"{manifest.tokens.written:,}",
+            "bytes per token": f"{bytes_per_token(manifest):.2f}",
+            "padding": f"{padding_rate(manifest):.2%}",
+            "unknown tokens": f"{unknown_rate(manifest):.3%}",
+        }
+        if manifest.recipe["chat"]:
+            figures["trained tokens"] = f"{ratio(manifest.tokens.trained, manifest.tokens.written):.1%}"
+        return figures
 
+    @cached_property
+    def findings(self) -> list[str]:
+        found = findings(self.manifest)
+        if len(found) > _MAX_FINDINGS:
+            found[_MAX_FINDINGS:] = [f"{len(found) - _MAX_FINDINGS:,} more findings are left out."]
+        return found
 
-def _about(manifest: Manifest) -> str:
-    recipe = manifest.recipe
-    facts = [
-        f"format {manifest.format['name']}",
-        f"packing {manifest.format['packing']}",
-        recipe["seq_len"] and f"rows of {recipe['seq_len']:,}",
-        f"tokenizer {' and '.join(dict.fromkeys(each.name for each in manifest.tokenizers))}",
-        recipe["dedup"] and "deduplicated",
-        recipe["shuffle"] and f"shuffled with seed {recipe['seed']}",
-    ]
-    return ", ".join(filter(None, facts))
+    @property
+    def splits(self) -> ReportTable:
+        rows = [
+            [name, split.documents, split.tokens, split.rows, sum(len(part.files) for part in split.parts)]
+            for name, split in self.manifest.splits.items()
+        ]
+        return ReportTable("Splits", ["split", "documents", "tokens", "rows", "files"], rows)
 
+    @property
+    def ledger(self) -> ReportTable:
+        documents, tokens = self.manifest.documents, self.manifest.tokens
+        rows = [[name, getattr(documents, name), getattr(tokens, name)] for name in ("read", "added", "repeated")]
+        for reason in documents.dropped | tokens.dropped:
+            rows.append([f"dropped: {reason}", documents.dropped.get(reason, 0), tokens.dropped.get(reason, 0)])
+        rows.append(["written", documents.written, tokens.written])
+        return ReportTable("From input to output", ["entry", "documents", "tokens"], rows)
 
-def _figures(manifest: Manifest) -> dict[str, str]:
-    tokens = manifest.tokens
-    figures = {
-        "documents": f"{manifest.documents.written:,}",
-        "tokens": f"{tokens.written:,}",
-        "bytes per token": f"{bytes_per_token(manifest):.2f}",
-        "padding": f"{padding_rate(manifest):.2%}",
-        "unknown tokens": f"{unknown_rate(manifest):.3%}",
-    }
-    if manifest.recipe["chat"]:
-        figures["trained tokens"] = f"{ratio(tokens.trained, tokens.written):.1%}"
-    return figures
+    @property
+    def sources(self) -> ReportTable:
+        total = len(self.manifest.inputs)
+        rows = [self._source_row(source) for source in self.manifest.inputs[:_MAX_SOURCES]]
+        title = "Sources" if total == len(rows) else f"The first {len(rows)} of {total:,} sources"
+        return ReportTable(title, list(rows[0]), [list(row.values()) for row in rows])
 
-
-def _ledger(manifest: Manifest) -> ReportTable:
-    units = manifest.documents, manifest.tokens
-    rows = [[name, *(getattr(unit, name) for unit in units)] for name in ("read", "added", "repeated")]
-    for reason in units[0].dropped | units[1].dropped:
-        rows.append([f"dropped: {reason}", *(unit.dropped.get(reason, 0) for unit in units)])
-    rows.append(["written", *(unit.written for unit in units)])
-    return ReportTable("From input to output", ["entry", "documents", "tokens"], rows)
-
-
-def _sources(manifest: Manifest) -> ReportTable:
-    rows = []
-    for source in manifest.inputs[:_MAX_SOURCES]:
-        documents = source.documents
+    def _source_row(self, source: SourceRecord) -> dict[str, Any]:
         row = {
             "source": source.source,
-            "read": documents.read,
-            "dropped": sum(documents.dropped.values()),
-            "written": documents.written,
+            "read": source.documents.read,
+            "dropped": sum(source.documents.dropped.values()),
+            "written": source.documents.written,
             "tokens": source.tokens.written,
-            "share": f"{_share(manifest, source):.1%}",
+            "share": f"{self._share(source):.1%}",
         }
         if source.weight is not None:
             row["weight"] = f"{source.weight:.1%}"
-        if manifest.mix:
+        if self.manifest.mix:
             row["epochs"] = f"{source.epochs or 0:.2f}"
-        rows.append(row | {"bytes/token": f"{bytes_per_token(source):.2f}", "unknown": f"{unknown_rate(source):.3%}"})
-    total = len(manifest.inputs)
-    title = "Sources" if total == len(rows) else f"The first {len(rows)} of {total:,} sources"
-    return ReportTable(title, list(rows[0]), [list(row.values()) for row in rows])
+        return row | {"bytes/token": f"{bytes_per_token(source):.2f}", "unknown": f"{unknown_rate(source):.3%}"}
 
+    def _share(self, source: SourceRecord) -> float:
+        """Of the training tokens in a mix, since that is what weights are about, and otherwise of all."""
+        return (source.share or 0) if self.manifest.mix else ratio(source.tokens.written, self.manifest.tokens.written)
 
-def _share(manifest: Manifest, source: SourceRecord) -> float:
-    """Of the training tokens in a mix, since that is what weights are about, and otherwise of all."""
-    if manifest.mix:
-        return source.share or 0
-    return ratio(source.tokens.written, manifest.tokens.written)
+    @property
+    def shares(self) -> Plot:
+        sources = sorted(self.manifest.inputs, key=self._share, reverse=True)
+        ranked = [(source.source, self._share(source)) for source in sources]
+        if len(ranked) > _MAX_BARS:
+            rest = ranked[_MAX_BARS - 1 :]
+            ranked[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(share for _, share in rest))]
+        title = "Share of training tokens by source" if self.manifest.mix else "Share of tokens by source"
+        return Plot(title, [Bar(name, share, f"{share:.1%}") for name, share in ranked])
 
+    @property
+    def lengths(self) -> Plot:
+        counts = document_lengths(self.manifest)
+        bars = []
+        for bits in range(min(counts, default=0).bit_length(), max(counts, default=0).bit_length() + 1):
+            low = (1 << bits) >> 1
+            bars.append(Bar(f"{low:,} – {2 * low - 1:,}" if low > 1 else str(low), counts[low], f"{counts[low]:,}"))
+        return Plot("Documents by length in tokens", bars)
 
-def _shares(manifest: Manifest) -> Plot:
-    ranked = sorted(((each.source, _share(manifest, each)) for each in manifest.inputs), key=lambda each: -each[1])
-    if len(ranked) > _MAX_BARS:
-        rest = ranked[_MAX_BARS - 1 :]
-        ranked[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(share for _, share in rest))]
-    title = "Share of training tokens by source" if manifest.mix else "Share of tokens by source"
-    return Plot(title, [Bar(name, share, f"{share:.1%}") for name, share in ranked])
+    @property
+    def stages(self) -> ReportTable:
+        stages = self.run["stages"].items()
+        rows = [[name, stats["computed"], stats["cached"], f"{stats['seconds']:,.2f}"] for name, stats in stages]
+        return ReportTable("Tasks by stage", ["stage", "computed", "cached", "seconds"], rows)
 
-
-def _lengths(manifest: Manifest) -> Plot:
-    counts = document_lengths(manifest) or Counter({0: 0})
-    bars = []
-    for bits in range(min(counts).bit_length(), max(counts).bit_length() + 1):
-        low = (1 << bits) >> 1
-        bars.append(Bar(f"{low:,} – {2 * low - 1:,}" if low > 1 else str(low), counts[low], f"{counts[low]:,}"))
-    return Plot("Documents by length in tokens", bars)
+    @property
+    def seconds(self) -> Plot:
+        bars = [Bar(name, stats["seconds"], f"{stats['seconds']:,.2f} s") for name, stats in self.run["stages"].items()]
+        return Plot("Time per stage, summed over workers", bars)

@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from tokenmill.engine.core.ledger import describe_drops
 from tokenmill.engine.formats.trace import length_histogram
 from tokenmill.engine.storage.manifest import Manifest, SourceRecord
 
 _MANY_UNKNOWN = 0.005
-_MAX_LOST = 0.5
+_MAJORITY = 0.5
 _MANY_DUPLICATES = 0.2
 _MUCH_PADDING = 0.2
 _MANY_EPOCHS = 4
 _FEW_BYTES_PER_TOKEN = 1.5
 _LITTLE_TRAINED = 0.05
 _TINY_DOCUMENT = 8
-# The user asked for these drops by their number, so their size is no surprise.
+# The user set how many documents these drop, so that is no surprise. Every other reason counts as a loss.
 _SAMPLING = ("mix", "subsample", "limit")
 
 
@@ -22,24 +23,23 @@ def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def unknown_rate(ledger: Manifest | SourceRecord) -> float:
-    return ratio(ledger.tokens.unknown, ledger.tokens.read)
+def unknown_rate(counted: Manifest | SourceRecord) -> float:
+    return ratio(counted.tokens.unknown, counted.tokens.read)
 
 
-def bytes_per_token(ledger: Manifest | SourceRecord) -> float:
-    return ratio(ledger.bytes.get("text", 0), ledger.tokens.read)
+def bytes_per_token(counted: Manifest | SourceRecord) -> float:
+    return ratio(counted.bytes.get("text", 0), counted.tokens.read)
 
 
-def padding_rate(ledger: Manifest) -> float:
-    padding = ledger.tokens.padding
-    return ratio(padding, padding + ledger.tokens.written)
+def padding_rate(manifest: Manifest) -> float:
+    return ratio(manifest.tokens.padding, manifest.tokens.padding + manifest.tokens.written)
 
 
 def document_lengths(manifest: Manifest) -> Counter[int]:
+    """How many documents have at least so many tokens, but fewer than twice as many, for each power of two."""
     lengths = Counter[int]()
-    for split in manifest.splits.values():
-        for part in split.parts:
-            lengths.update(length_histogram(part.counts))
+    for part in manifest.parts:
+        lengths.update(length_histogram(part.counts))
     return lengths
 
 
@@ -51,9 +51,8 @@ def findings(manifest: Manifest) -> list[str]:
 def _of_source(manifest: Manifest, source: SourceRecord) -> Iterator[str]:
     name, documents = source.source, source.documents
     lost = {reason: count for reason, count in documents.dropped.items() if reason not in _SAMPLING}
-    if (share := ratio(sum(lost.values()), documents.read)) > _MAX_LOST:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(lost).most_common())
-        yield f"{name} lost {share:.0%} of its documents: {reasons}."
+    if (share := ratio(sum(lost.values()), documents.read)) > _MAJORITY:
+        yield f"{name} lost {share:.0%} of its documents: {describe_drops(dict(Counter(lost).most_common()))}."
     elif (share := ratio(lost.get("duplicate", 0), documents.read)) > _MANY_DUPLICATES:
         yield f"{share:.0%} of the documents in {name} were copies of earlier ones."
     if bad := lost.get("bad_record"):
@@ -69,7 +68,7 @@ def _of_source(manifest: Manifest, source: SourceRecord) -> Iterator[str]:
 def _of_whole(manifest: Manifest) -> Iterator[str]:
     documents, tokens, recipe = manifest.documents, manifest.tokens, manifest.recipe
     if (rate := padding_rate(manifest)) > _MUCH_PADDING:
-        remedy = " --pack best-fit or concat would fill the rows." * (manifest.format["packing"] == "chunk")
+        remedy = " --pack best-fit or concat would fill the rows." if manifest.format["packing"] == "chunk" else ""
         yield f"{rate:.0%} of all positions are padding.{remedy}"
     if (holding := documents.with_control_strings) and recipe["special_tokens"] != "parse":
         yield f"Documents that hold a control string of the tokenizer, which was kept as text: {holding:,}."
@@ -78,5 +77,5 @@ def _of_whole(manifest: Manifest) -> Iterator[str]:
     if recipe["chat"] and (share := ratio(tokens.trained, tokens.written)) < _LITTLE_TRAINED:
         yield f"The model learns from only {share:.1%} of the tokens. Check --train-on and the chat template."
     tiny = sum(count for length, count in document_lengths(manifest).items() if length < _TINY_DOCUMENT)
-    if (share := ratio(tiny, documents.written)) > _MAX_LOST:
+    if (share := ratio(tiny, documents.written)) > _MAJORITY:
         yield f"{share:.0%} of the documents have fewer than {_TINY_DOCUMENT} tokens. Check --field and --text-unit."

@@ -3,21 +3,20 @@
 import base64
 import functools
 import re
-from typing import Any
 
 import jinja2
 
 from tokenmill.engine.core.display import printable
-from tokenmill.engine.inspect.report.content import Content, Plot, ReportTable
+from tokenmill.engine.inspect.report.content import Plot, Report, ReportTable
 from tokenmill.engine.inspect.rows import DecodedRow, Passage
 
-_LONGEST_LABEL = 26
+_MAX_LABEL_LENGTH = 26
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 
 def _shortened(label: str) -> str:
     """Paths differ at their end."""
-    return label if len(label) <= _LONGEST_LABEL else "…" + label[1 - _LONGEST_LABEL :]
+    return label if len(label) <= _MAX_LABEL_LENGTH else "…" + label[1 - _MAX_LABEL_LENGTH :]
 
 
 @functools.cache
@@ -34,12 +33,11 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def as_html(name: str, content: Content, samples: list[DecodedRow], run: dict[str, Any]) -> str:
-    page = _templates().get_template("report.html.jinja")
-    return page.render(name=name, content=content, samples=samples, run=run, shown=shown_passages)
+def as_html(name: str, report: Report) -> str:
+    return _templates().get_template("report.html.jinja").render(name=name, report=report, shown=_shown_passages)
 
 
-def shown_passages(row: DecodedRow) -> list[Passage | int]:
+def _shown_passages(row: DecodedRow) -> list[Passage | int]:
     """The documents of an excerpt, with a count in place of those that it skips whole."""
     shown: list[Passage | int] = []
     for passage in row.documents:
@@ -52,23 +50,23 @@ def shown_passages(row: DecodedRow) -> list[Passage | int]:
     return shown
 
 
-def as_markdown(content: Content, samples: list[DecodedRow]) -> str:
-    figures = ReportTable("", list(content.figures), [list(content.figures.values())])
-    blocks = [_escaped(content.about), _table(figures)]
-    if content.findings:
-        blocks += ["## Worth a look", "\n".join(f"- {_escaped(finding)}" for finding in content.findings)]
-    for table in (content.ledger, content.splits, content.sources):
+def as_markdown(report: Report) -> str:
+    figures = ReportTable("", list(report.figures), [list(report.figures.values())])
+    blocks = [_escaped(report.about), _table(figures)]
+    if report.findings:
+        blocks += ["## Worth a look", "\n".join(f"- {_escaped(finding)}" for finding in report.findings)]
+    for table in (report.ledger, report.splits, report.sources):
         blocks += [f"## {table.title}", _table(table)]
-    for plot in (content.shares, content.lengths, content.seconds):
+    for plot in (report.shares, report.lengths, report.seconds):
         blocks += [f"## {plot.title}", _image(plot)]
-    for row in samples:
+    for row in report.samples:
         blocks.append(f"## Row {row.row:,} of {row.split}")
-        for passage in shown_passages(row):
+        for passage in _shown_passages(row):
             if isinstance(passage, int):
                 blocks.append(f"… {passage:,} more …")
             else:
-                place = _escaped(f"{passage.file}, line {passage.line}")
-                blocks += [f"**{place}**", _fenced("".join(stretch.marked for stretch in passage.stretches))]
+                origin = _escaped(f"{passage.file}, line {passage.line}")
+                blocks += [f"**{origin}**", _fenced("".join(stretch.marked for stretch in passage.stretches))]
     return "\n\n".join(blocks)
 
 

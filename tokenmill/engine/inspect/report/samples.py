@@ -8,7 +8,7 @@ from tokenmill.engine.inspect.rows import DecodedRow, decode_row, pick_rows
 
 _TRAINING_ROWS = 3
 _TOKENS_FROM_EACH_END = 100
-_LONGEST_ROW = 1 << 20
+_MAX_ROW_LENGTH = 1 << 20
 """Decoding takes memory for every token, even in an excerpt."""
 
 
@@ -18,9 +18,8 @@ def sample_rows(build: FinishedBuild) -> list[DecodedRow]:
     with suppress(OSError, TokenmillError):
         for split in build.manifest.splits:
             parts = [part for part in build.parts if part.split == split]
-            for part, number in pick_rows(
-                parts, _TRAINING_ROWS if split == "train" else 1, build.manifest.recipe["seed"]
-            ):
-                if part.trace.row(number)["length"].sum() <= _LONGEST_ROW:
-                    rows.append(decode_row(build, split, part.first_row + number, excerpt=_TOKENS_FROM_EACH_END))
+            count = _TRAINING_ROWS if split == "train" else 1
+            for part, row in pick_rows(parts, count, build.manifest.recipe["seed"]):
+                if part.trace.row(row)["length"].sum() <= _MAX_ROW_LENGTH:
+                    rows.append(decode_row(part, row, excerpt=_TOKENS_FROM_EACH_END))
     return rows

@@ -2,18 +2,13 @@
 
 from typing import Any
 
-from tokenmill.engine.core.display import format_size
+from tokenmill.engine.core.display import format_size, some_names
 from tokenmill.engine.core.ledger import describe_drops
 from tokenmill.engine.inspect.report.findings import findings, padding_rate
 from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.storage.manifest import REJECTS, REPORT, Manifest
 
 _MAX_LISTED = 12
-
-
-def _first(entries: list[str]) -> list[str]:
-    more = len(entries) - _MAX_LISTED
-    return [*entries[:_MAX_LISTED], f"and {more:,} more"] if more > 1 else entries
 
 
 def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> list[str]:
@@ -36,15 +31,19 @@ def summary_lines(manifest: Manifest, run: dict[str, Any], folders: Folders) -> 
         fate = "parsed" if manifest.recipe["special_tokens"] == "parse" else "kept as text"
         facts["control"] = f"{holding:,} documents hold a control string, {fate}"
     facts["shards"] = f"{shards['computed']:,} tokenized, {shards['cached']:,} cached; engine: {run['engine']}"
-    if shares := [f"{each.share:.1%} ({each.epochs:.2f} epochs)" for each in manifest.inputs if each.share is not None]:
-        facts["mix"] = ", ".join(_first(shares))
+    mixed = [source for source in manifest.inputs if source.share is not None]
+    if shares := [f"{source.share:.1%} ({source.epochs:.2f} epochs)" for source in mixed]:
+        facts["mix"] = some_names(shares, _MAX_LISTED)
     if found := findings(manifest):
         things = "1 thing" if len(found) == 1 else f"{len(found)} things"
         facts["report"] = f"{folders.shown(folders.manifest_dir / REPORT)} points out {things} to check"
+    notes = run["notes"]
+    if len(notes) > _MAX_LISTED + 1:
+        notes = [*notes[:_MAX_LISTED], f"and {len(notes) - _MAX_LISTED:,} more"]
     return [
         f"Built {folders.shown(folders.out)} in {run['seconds']:.1f} s{rate}",
         *(f"  {name:<11}{fact}" for name, fact in facts.items()),
-        *(f"Note: {note}" for note in _first(run["notes"])),
+        *(f"Note: {note}" for note in notes),
         "For the trainer:",
         *(f"  {line}" for line in run["usage"].splitlines()),
     ]
