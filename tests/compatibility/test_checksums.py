@@ -18,8 +18,8 @@ import pytest
 from tests.compatibility import inputs
 from tests.compatibility.cases import CASES, LARGE_CASES
 from tests.helpers.builds import read_json
+from tests.helpers.packing_plans import PACKINGS
 from tokenmill import Recipe
-from tokenmill.engine.recipe.output_rules import PACKINGS
 
 CHECKSUMS = Path(__file__).with_name("checksums.json")
 

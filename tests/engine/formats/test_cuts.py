@@ -16,7 +16,7 @@ def window_of(number, weights, files):
     blank = dict.fromkeys(["start", "stop", "lead_start", "documents_before", "tokens_before"], 0)
     heaviest = assign_files._heaviest(np.array(weights, np.int64), files)
     return (
-        Window(stream=Stream("train"), number=number, last=False, runs=(), **blank),
+        Window(stream=Stream("train"), number=number, last=False, slices=(), **blank),
         assign_files.Packed(rows=len(weights), weight=sum(weights), bulk=sum(weights), dropped={}, heaviest=heaviest),
     )
 

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from tests.helpers.builds import data_files, sample_texts, stage_counts, write_jsonl
+from tests.helpers.packing_plans import PACKINGS
 from tests.helpers.trainer_readers import BOS, EOS, own_readers, real_ids, real_rows
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.recipe.output_rules import PACKINGS
 from tokenmill.engine.storage.manifest import Manifest
 
 PAIRS = [(format, packing) for format, packings in PACKINGS.items() for packing in packings]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers.packing_plans import CLS, PAD, ids_of, ledger_of, make_job, make_window, plan
-from tokenmill.engine.packing import batches
+from tokenmill.engine.packing.base import packing_of
 
 PAIRS = {"format": "nemo-tar", "target": "other"}
 
@@ -24,10 +24,9 @@ def grouped(rows):
 )
 def test_pairs_stay_whole_and_within_the_budget_however_batches_are_split(pairs, budget, share):
     job = make_job(tokens_in_batch=budget, **PAIRS)
-    window = make_window(job, pairs)
-    planned = batches.plan(job, window)
+    planned = packing_of(job).plan(make_window(job, pairs))
     extra = int(share * (len(planned) - len(grouped(planned))))
-    rows = batches.plan(job, window, extra)
+    rows = packing_of(job).plan(make_window(job, pairs, extra_batches=extra))
 
     assert len(grouped(rows)) == len(grouped(planned)) + extra
     assert all(len(batch) < 8 or len(batch) % 8 == 0 for batch in grouped(rows))
@@ -36,7 +35,7 @@ def test_pairs_stay_whole_and_within_the_budget_however_batches_are_split(pairs,
         assert table.size <= budget
         assert (table == CLS).all(axis=0).sum() == 2
         assert not (table == PAD).all(axis=0).any()
-    starts = window.documents.offsets.tolist()
+    starts = rows.window.documents.offsets.tolist()
     assert sorted([token for token in row if token != PAD] for row in ids_of(rows)) == [
         [CLS, *range(start, start + source), CLS, *range(start + source, start + source + target)]
         for start, (source, target) in zip(starts, pairs, strict=False)

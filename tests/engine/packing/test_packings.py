@@ -112,7 +112,7 @@ def test_a_packing_refuses_a_tokenizer_without_the_ids_that_it_needs():
         ({}, {}, [0, 1, 2, SEP], [2, 2]),
         ({}, {"eos": False}, [0, 1, 2], [2, 1]),
         ({"prefix": (CLS,), "cls": None}, {}, [CLS, 0, 1, 2, SEP], [3, 2]),
-        ({"prefix": (CLS,), "suffix": (SEP,)}, {}, [0, 1, 2, SEP], [2, 2]),
+        ({"prefix": (CLS,), "suffix": (SEP,)}, {}, [0, 1, 2], [2, 1]),
         ({"prefix": (CLS,), "suffix": (SEP,)}, {"frame_sentences": True}, [CLS, 0, 1, SEP, CLS, 2, SEP], [4, 3]),
         ({"eos": 2}, {"special_tokens": "parse"}, [0, 1, 2], [2, 1]),
     ],

@@ -49,10 +49,10 @@ def test_windows_own_every_document_once_and_see_their_lead_in(job, shards, weig
     with mock.patch.object(windows, "WINDOW_WEIGHT", weight):
         cut = list(windows.cut_windows([stored_run(job, shard) for shard in shards], lead_in))
     for window in cut:
-        opened = windows.OpenWindow(job, window)
+        opened = windows.OpenWindow(job, window, has_mask=False)
         offsets, tokens = opened.documents.offsets, opened.tokens.tolist()
         assert tokens == stream[opened.tokens_before :][: len(tokens)]
-        assert opened.documents_before + opened.lead == len(found)
+        assert opened.tokens_before + offsets[opened.lead] == sum(map(len, found))
         assert offsets[opened.lead] >= min(lead_in, sum(map(len, found)))
         found += [tokens[offsets[at] : offsets[at + 1]] for at in range(opened.lead, len(opened.documents))]
     assert found == expected

@@ -20,6 +20,8 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 class Arrow(Table):
+    options = (*Table.options, "torch_format")
+    folder_per_split = True
     suffix = ".arrow"
     buckets = ("s3", "gs")
 

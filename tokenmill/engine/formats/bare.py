@@ -12,6 +12,8 @@ from tokenmill.engine.packing.rows import Rows
 
 
 class Bare(Format):
+    packings, implied_packings = ("none",), ("concat",)
+    bare_ids = True
     dtype: np.dtype[Any]
 
     def estimated_size(self, tokens: int) -> int:

@@ -13,9 +13,10 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import FileSet, Stream
-from tokenmill.engine.packing import packing_of
+from tokenmill.engine.packing.base import packing_of
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.recipe.specs import FormatSpec, formats_that
 
 BULK = "bulk"
 """The section that holds most of the bytes. Where its place is known, it is written straight there."""
@@ -42,7 +43,7 @@ class Part(Protocol):
     def write(self, section: str, data: bytes | memoryview | Array) -> None: ...
 
 
-class Format(ABC):
+class Format(FormatSpec, ABC):
     suffix: ClassVar[str]
     pattern: ClassVar[str] = "{name}-{i:05d}"
     """The files' names, unless the recipe has its own."""
@@ -60,13 +61,13 @@ class Format(ABC):
         """Raises TokenmillError if the format cannot hold the job's ids or languages, or the packing lacks an id."""
         self.job, self.recipe = job, job.recipe
         # Not a rule of the recipe, since train-tokenizer takes languages whatever the format.
-        if self.recipe.format != "nemo-tar" and any(source.language for source in self.recipe.sources):
+        if not self.for_translation and any(source.language for source in self.recipe.sources):
             raise TokenmillError(
-                f"Only --format nemo-tar keeps sources apart by their language; {self.recipe.format} would merge them. "
+                f"Only --format {formats_that(lambda other: other.for_translation)} keeps sources apart by their "
+                f"language; {self.recipe.format} would merge them. "
                 "Leave it out. The rules that split sentences are set by --language, one for each build."
             )
-        if check := getattr(packing_of(job), "check", None):
-            check(job)
+        packing_of(job).check(job)
         if (self.recipe.padded or self.recipe.pad_to_multiple > 1) and job.tokenizer.pad is None:
             raise TokenmillError(f"The tokenizer {job.tokenizer.name} has no token to pad with. Set --pad-token.")
 

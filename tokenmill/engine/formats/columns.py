@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,20 @@ from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, damage
 from tokenmill.engine.packing.rows import Kind, Rows
 from tokenmill.engine.packing.windows import OpenWindow
 from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.recipe.output import PackingName
 
 _NARROW = ("attention_mask", "special_tokens_mask", "token_type_ids")
 
 
 class Table(Format):
+    packings = ("none", "concat", "chunk", "best-fit", "bert")
+    options: ClassVar[tuple[str, ...]] = ("special_tokens_mask", "token_type_ids", "position_ids")
+    holds_loss_masks = holds_pairs = True
     pattern = "{name}-{i:05d}-of-{count:05d}"
+
+    @classmethod
+    def default_packing(cls, seq_len: int | None, chat: bool) -> PackingName:
+        return "none" if not seq_len else "best-fit" if chat else "concat"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -25,6 +25,10 @@ _DATA_FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", 
 
 
 class Megatron(Format):
+    packings = ("none", "concat", "chunk")
+    options = ("split_sentences", "sentence_lists", "separate_sources")
+    holds_pairs = bare_ids = files_per_field = True
+    default_files = 1
     suffix = ".bin"
     buckets = ("s3",)
 

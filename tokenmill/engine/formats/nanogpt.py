@@ -21,6 +21,8 @@ _STRIDE = 1 << 12
 
 
 class NanoGpt(Bare):
+    default_files = 1
+    split_in_names = True
     suffix = ".bin"
     dtype = np.dtype("<u2")
 

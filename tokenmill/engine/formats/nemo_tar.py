@@ -30,6 +30,9 @@ _HEADER_END_SUM = sum(_HEADER_END) + sum(b" " * 8)
 
 
 class NemoTar(Format):
+    packings = ("batches",)
+    options = ("tokens_in_batch", "batches_per_tar", "world_size")
+    holds_pairs = needs_padding = folder_per_split = for_translation = True
     suffix = ".tar"
     even_files = True
 

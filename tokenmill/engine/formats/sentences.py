@@ -17,6 +17,9 @@ _SCAN_SIZE = 1 << 22
 
 
 class Sentences(Format):
+    packings = ("none",)
+    options = ("splitter", "train_punkt")
+    holds_text = True
     suffix = ".txt"
     allows_empty_files = True
 

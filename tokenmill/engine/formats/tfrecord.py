@@ -26,6 +26,8 @@ _SCAN_SIZE = 1 << 25
 
 
 class TfRecord(Format):
+    packings = ("bert", "concat", "chunk", "best-fit")
+    needs_padding = True
     suffix = ".tfrecord"
     allows_empty_files = True
 

@@ -8,6 +8,7 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenmill import __version__
 from tokenmill.engine.core.arrays import Array, offsets_of
@@ -18,12 +19,11 @@ from tokenmill.engine.core.splits import SPLITS, FileSet, Stream
 from tokenmill.engine.core.step import CACHE_VERSION, StepResult, step
 from tokenmill.engine.formats import format_of
 from tokenmill.engine.formats.base import Format
-from tokenmill.engine.packing import plan_rows
+from tokenmill.engine.packing.base import packing_of
 from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.recipe.chat import ChatOptions
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.output import OutputOptions
-from tokenmill.engine.recipe.output_rules import FOLDER_PER_SPLIT
 
 # In a stream of more windows than this, a file's share dwarfs any one row.
 _FEW = 64
@@ -50,8 +50,6 @@ class Cut(Struct, frozen=True):
     stop: int
     offset: int | None
     """Where its bytes start in the set's bulk section, if that is known before they are written."""
-    extra_batches: int = 0
-    """How many more batches than planned the window makes, so that its stream's files come out even."""
 
 
 def output_key(job: Job) -> str:
@@ -67,7 +65,7 @@ def output_key(job: Job) -> str:
 
 @step("pack")
 def pack_window(job: Job, window: Window) -> Packed:
-    rows, format = plan_rows(job, window), format_of(job)
+    rows, format = packing_of(job).rows_of(window), format_of(job)
     sizes = [format.bulk_size(piece) for piece in rows.in_pieces()]
     weights = format.weights(rows)
     return Packed(
@@ -98,7 +96,7 @@ def cut_into_files(job: Job, windows: Iterable[tuple[Window, Packed]]) -> Iterat
                 f"The files of {owners[path].stream} and {cut.files.stream} would have the same names. "
                 "Leave out --flat, or put {name} and {split} in --file-pattern."
             )
-        if job.recipe.flat and job.recipe.format in FOLDER_PER_SPLIT and first.stream.split != cut.files.stream.split:
+        if job.recipe.flat and format.folder_per_split and first.stream.split != cut.files.stream.split:
             raise TokenmillError(f"--format {job.recipe.format} needs a folder for each split. Leave out --flat.")
         yield cut
 
@@ -140,7 +138,7 @@ def _balance(format: Format, stream: Stream, windows: list[tuple[Window, Packed]
         for at in range(begin, max(bisect_left(starts, stop), begin + 1)):
             window, packed = windows[at]
             start, end = max(first - starts[at], 0), min(stop, starts[at + 1]) - starts[at]
-            yield Cut(window, FileSet(stream, number, count), start, end, offset, extras[at])
+            yield Cut(replace(window, extra_batches=extras[at]), FileSet(stream, number, count), start, end, offset)
             offset = None if offset is None or packed.bulk is None or start else offset + packed.bulk
 
 

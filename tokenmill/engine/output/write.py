@@ -19,7 +19,7 @@ from tokenmill.engine.formats import format_of, trace
 from tokenmill.engine.formats.base import BULK, Section
 from tokenmill.engine.output.assign_files import Cut
 from tokenmill.engine.output.staging import full_layout, open_in_place, staged_path, write_at
-from tokenmill.engine.packing import plan_rows
+from tokenmill.engine.packing.base import packing_of
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.recipe.job import Job
@@ -95,7 +95,7 @@ class _Planner:
             return iter(())
         if cut.window not in self._latest:
             self._latest.clear()
-            rows = plan_rows(self._job, cut.window, cut.extra_batches)
+            rows = packing_of(self._job).rows_of(cut.window)
             self._latest[cut.window] = rows, offsets_of(format_of(self._job).weights(rows))[:-1]
         rows, starts = self._latest[cut.window]
         return rows.part(*np.searchsorted(starts, [cut.start, cut.stop]).tolist()).in_pieces()

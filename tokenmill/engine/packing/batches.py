@@ -6,55 +6,63 @@ import math
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, kernel, offsets_of, ranges
-from tokenmill.engine.core.documents import seeded_draws
+from tokenmill.engine.core.documents import Documents, seeded_draws
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.ledger import Ledger
+from tokenmill.engine.packing.base import Packing
 from tokenmill.engine.packing.rows import Kind, Rows, added_spans, make_spans, side_by_side
-from tokenmill.engine.packing.windows import OpenWindow
+from tokenmill.engine.packing.windows import OpenDocuments, OpenWindow
 from tokenmill.engine.recipe.job import Job
 
 _MULTIPLE = 8
 _ORDER_DRAW = 0xBA7C4
 
 
-def check(job: Job) -> None:
-    for tokenizer in job.tokenizers:
-        if tokenizer.bos is tokenizer.cls is job.recipe.bos is None and not tokenizer.prefix:
-            raise TokenmillError(
-                f"The tokenizer {tokenizer.name} names no BOS or CLS to begin sentences with. Add --no-bos, "
-                "or for a SentencePiece model --sentencepiece-legacy to append one."
-            )
+class Batches(Packing, frozen=True):
+    paired: bool
+    added_bos: tuple[int | None, ...]
+    tokens_in_batch: int
+    seed: int
 
+    by_line = adds_bos = drops_long = True
 
-def plan(job: Job, window: OpenWindow, extra_batches: int = 0) -> Rows:
-    """`extra_batches` splits batches to make that many more."""
-    documents, budget = window.documents, job.recipe.tokens_in_batch
-    stored = documents.column_lengths if job.recipe.paired else documents.lengths[:, None]
-    bos = job.added_bos
-    lengths = stored + [token is not None for token in bos]
-    fits = lengths.sum(axis=1) <= budget
-    dropped = Ledger()
-    dropped.drop("larger_than_batch", documents.sources[~fits], documents.lengths[~fits])
+    def check(self, job: Job) -> None:
+        for tokenizer in job.tokenizers:
+            if tokenizer.bos is tokenizer.cls is job.recipe.bos is None and not tokenizer.prefix:
+                raise TokenmillError(
+                    f"The tokenizer {tokenizer.name} names no BOS or CLS to begin sentences with. Add --no-bos, "
+                    "or for a SentencePiece model --sentencepiece-legacy to append one."
+                )
 
-    order = np.flatnonzero(fits)
-    order = order[_by_length(lengths[order], budget)]
-    sizes = _split(_fill(lengths[order], budget), extra_batches)
-    # NeMo shuffles only whole tars, so each must hold a mix of lengths.
-    firsts = offsets_of(sizes)[:-1]
-    mixed = np.argsort(seeded_draws(documents.hashes[order[firsts]], job.recipe.seed, _ORDER_DRAW), kind="stable")
-    order, sizes = order[ranges(firsts[mixed], sizes[mixed])], sizes[mixed]
+    def _lengths(self, documents: Documents) -> tuple[Array, Array]:
+        """Of each document's sides: as they are stored, and with their BOS."""
+        stored = documents.column_lengths if self.paired else documents.lengths[:, None]
+        return stored, stored + [token is not None for token in self.added_bos]
 
-    columns = []
-    starts = documents.offsets[order]
-    for side, token in enumerate(bos):
-        own, text = lengths[order, side], stored[order, side]
-        missing = np.repeat(np.maximum.reduceat(own, offsets_of(sizes)[:-1]), sizes) - own
-        if token is not None:
-            columns.append(added_spans(Kind.MARK, token, 1, order, segment=side))
-        columns.append(make_spans(starts, text, order, segment=side))
-        columns.append(added_spans(Kind.PAD, job.tokenizers[side].pad, missing, order, segment=side))
-        starts = starts + text
-    return Rows(window, side_by_side(*columns), dropped, np.repeat(np.arange(len(sizes)), sizes))
+    def unfit(self, opened: OpenDocuments) -> dict[str, Array]:
+        return {"larger_than_batch": self._lengths(opened.documents)[1].sum(axis=1) > self.tokens_in_batch}
+
+    def plan(self, window: OpenWindow) -> Rows:
+        documents, budget = window.documents, self.tokens_in_batch
+        order, dropped = self.admit(window)
+        stored, lengths = self._lengths(documents)
+        order = order[_by_length(lengths[order], budget)]
+        sizes = _split(_fill(lengths[order], budget), window.window.extra_batches)
+        # NeMo shuffles only whole tars, so each must hold a mix of lengths.
+        firsts = offsets_of(sizes)[:-1]
+        mixed = np.argsort(seeded_draws(documents.hashes[order[firsts]], self.seed, _ORDER_DRAW), kind="stable")
+        order, sizes = order[ranges(firsts[mixed], sizes[mixed])], sizes[mixed]
+
+        columns = []
+        starts = documents.offsets[order]
+        for side, token in enumerate(self.added_bos):
+            own, text = lengths[order, side], stored[order, side]
+            missing = np.repeat(np.maximum.reduceat(own, offsets_of(sizes)[:-1]), sizes) - own
+            if token is not None:
+                columns.append(added_spans(Kind.MARK, token, 1, order, segment=side))
+            columns.append(make_spans(starts, text, order, segment=side))
+            columns.append(added_spans(Kind.PAD, self.tokenizers[side].pad, missing, order, segment=side))
+            starts = starts + text
+        return Rows(window, side_by_side(*columns), dropped, np.repeat(np.arange(len(sizes)), sizes))
 
 
 def _by_length(lengths: Array, budget: int) -> Array:
@@ -106,3 +114,6 @@ def _split(sizes: Array, times: int) -> Array:
         heapq.heappush(heap, (-head, start))
         heapq.heappush(heap, (head - size, start + head))
     return np.diff([*sorted(start for _, start in heap), sizes.sum()])
+
+
+PACKING = Batches

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.engine.core.arrays import Array, Ragged, gather, literal, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, gather, literal, offsets_of, ranges
+from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.packing.windows import OpenWindow
 
 
 class Kind(IntEnum):
     TEXT = 0
-    """StoredShard tokens of one document. A document with no tokens still needs a span, to count as written."""
+    """Stored tokens of one document. A document with no tokens still needs a span, to count as written."""
     MARK = 1
     """A special token that the packing adds."""
     PAD = 2
@@ -35,7 +36,8 @@ SPAN = np.dtype(
         ("opens", "?"),  # whether a sequence starts here
     ]
 )
-_RAW_SPAN = np.dtype((np.void, SPAN.itemsize))
+RAW_SPAN = np.dtype((np.void, SPAN.itemsize))
+"""Raw bytes are moved many times faster than records, which NumPy copies field by field."""
 
 
 def make_spans(start: Array, length: Any, document: Any, **others: Any) -> Array:
@@ -50,6 +52,14 @@ def added_spans(kind: Kind, token: int | None, length: Any, document: Array, **o
     return make_spans(np.full(len(document), literal(token or 0)), length, document, kind=kind, **others)
 
 
+def cut_documents(documents: Documents, length: int) -> Array:
+    """A span for each `length` tokens of a document, and one for what is left."""
+    counts = -(-documents.lengths // length)
+    document = np.repeat(np.arange(len(documents)), counts)
+    starts = documents.offsets[document] + length * ranges(np.zeros_like(counts), counts)
+    return make_spans(starts, np.minimum(documents.offsets[document + 1] - starts, length), document, opens=True)
+
+
 def side_by_side(*columns: Array) -> Ragged:
     """For each index, the columns' spans in turn. Empty ones are left out, except in the first column of text."""
     kept = [column["length"] > 0 for column in columns]
@@ -59,10 +69,9 @@ def side_by_side(*columns: Array) -> Ragged:
             mask[:] = True
             break
     offsets = offsets_of(np.sum(kept, axis=0, dtype=np.int32))
-    # Raw bytes are moved many times faster than records, which NumPy copies field by field.
-    out, places = np.empty(offsets[-1], _RAW_SPAN), offsets[:-1].copy()
+    out, places = np.empty(offsets[-1], RAW_SPAN), offsets[:-1].copy()
     for mask, column in zip(kept, columns, strict=True):
-        out[places[mask]] = column.view(_RAW_SPAN)[mask]
+        out[places[mask]] = column.view(RAW_SPAN)[mask]
         places += mask
     return Ragged(out.view(SPAN), offsets)
 
@@ -70,18 +79,6 @@ def side_by_side(*columns: Array) -> Ragged:
 def row_sums(spans: Ragged, name: str) -> Array:
     """A field's total in each row, all of which have spans."""
     return np.add.reduceat(spans.values[name], spans.offsets[:-1], dtype=np.int32).astype(np.int64)
-
-
-def fill_rows(window: OpenWindow, spans: Ragged) -> Ragged:
-    """Pad rows up to the recipe's length, if it asks for that."""
-    job = window.job
-    if not job.recipe.padded:
-        return spans
-    missing = job.recipe.seq_len - row_sums(spans, "length")
-    ends = spans.offsets[1:][missing > 0]
-    pads = added_spans(Kind.PAD, job.tokenizer.pad, missing[missing > 0], spans.values["document"][ends - 1])
-    values = np.insert(spans.values.view(_RAW_SPAN), ends, pads.view(_RAW_SPAN)).view(SPAN)
-    return Ragged(values, spans.offsets + offsets_of(missing > 0))
 
 
 @dataclass
@@ -153,7 +150,7 @@ class Rows:
         for key, count in enumerate(np.bincount(keys, lengths).tolist()):
             source, kind = divmod(key, len(Kind))
             ledger.add(source, dict.fromkeys(_ENTRIES[Kind(kind)], count))
-        if self.window.job.recipe.chat:
+        if self.window.has_mask:
             trained = np.add.reduceat(self.loss_mask(), offsets_of(lengths)[:-1][lengths > 0], dtype=np.int32)
             ledger.add_each("tokens.trained", sources[lengths > 0], trained)
         begun = np.zeros(len(documents), bool)

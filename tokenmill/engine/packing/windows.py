@@ -15,114 +15,97 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.documents import Documents
 from tokenmill.engine.core.files import drop_page_cache
 from tokenmill.engine.core.splits import Stream
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.indirect import open_entry
 from tokenmill.engine.storage.slices import DocSlice, OpenSlice
+from tokenmill.engine.storage.store import StoreSettings
 
 WINDOW_WEIGHT = 1 << 25
-# A document weighs its tokens plus this, so that a window of tiny documents needs no more memory than others.
+# A document costs its tokens plus this, so that a window of tiny documents needs no more memory than others.
 DOCUMENT_WEIGHT = 32
 
 
 class Window(Struct, frozen=True, kw_only=True):
-    """Owns the documents that start at a weight from `start` up to `stop`, counted from the stream's start."""
+    """Owns the documents that start from `start` up to `stop`. A position is the cost of all documents before it."""
 
     stream: Stream
     number: int
     start: int
     stop: int
     lead_start: int
-    """Documents that reach past this weight are loaded too, though earlier windows own them."""
+    """Documents that reach past this position are loaded too, though earlier windows own them."""
     last: bool
-    runs: tuple[DocSlice, ...]
+    slices: tuple[DocSlice, ...]
     documents_before: int
     tokens_before: int
-    """What the stream holds before `runs`."""
+    """What the stream holds before `slices`."""
+    extra_batches: int = 0
+    """How many more batches than it needs a batching packing must make of it."""
 
     @property
     def label(self) -> str:
         return f"{self.stream} window {self.number}"
 
 
-def _weight(documents: Any, tokens: Any) -> Any:
+def _cost(documents: Any, tokens: Any) -> Any:
     return tokens + documents * DOCUMENT_WEIGHT
 
 
 class _Cutter:
     def __init__(self) -> None:
-        self.runs: deque[DocSlice] = deque()
-        self.number = self.weight = self.documents_before = self.tokens_before = 0
+        self.slices: deque[DocSlice] = deque()
+        self.number = self.cost = self.documents_before = self.tokens_before = 0
 
     def cut(self, lead_in: int, *, last: bool) -> Window:
         start = self.number * WINDOW_WEIGHT
-        lead_start = start - _weight(lead_in, lead_in)
-        while (
-            _weight(self.documents_before + self.runs[0].documents, self.tokens_before + self.runs[0].tokens)
-            <= lead_start
-        ):
-            passed = self.runs.popleft()
+        lead_start = start - _cost(lead_in, lead_in)
+        position = _cost(self.documents_before, self.tokens_before)
+        while (position := position + _cost(self.slices[0].documents, self.slices[0].tokens)) <= lead_start:
+            passed = self.slices.popleft()
             self.documents_before += passed.documents
             self.tokens_before += passed.tokens
         self.number += 1
         return Window(
-            stream=self.runs[0].stream,
+            stream=self.slices[0].stream,
             number=self.number - 1,
             start=start,
             stop=start + WINDOW_WEIGHT,
             lead_start=lead_start,
             last=last,
-            runs=tuple(self.runs),
+            slices=tuple(self.slices),
             documents_before=self.documents_before,
             tokens_before=self.tokens_before,
         )
 
 
-def cut_windows(runs: Iterable[DocSlice], lead_in: int) -> Iterator[Window]:
-    """Yield each window as soon as its runs are known. It can see `lead_in` tokens before its own."""
+def cut_windows(slices: Iterable[DocSlice], lead_in: int) -> Iterator[Window]:
+    """Yield each window as soon as its slices are known. It can see `lead_in` tokens before its own."""
     cutters: dict[Stream, _Cutter] = defaultdict(_Cutter)
-    for run in runs:
-        if run.documents:
-            cutter = cutters[run.stream]
-            cutter.runs.append(run)
-            cutter.weight += _weight(run.documents, run.tokens)
-            while cutter.weight > (cutter.number + 1) * WINDOW_WEIGHT:
+    for doc_slice in slices:
+        if doc_slice.documents:
+            cutter = cutters[doc_slice.stream]
+            cutter.slices.append(doc_slice)
+            cutter.cost += _cost(doc_slice.documents, doc_slice.tokens)
+            while cutter.cost > (cutter.number + 1) * WINDOW_WEIGHT:
                 yield cutter.cut(lead_in, last=False)
     for cutter in cutters.values():
         yield cutter.cut(lead_in, last=True)
 
 
-class OpenWindow:
-    """A window's documents, and on demand their tokens."""
+class OpenDocuments:
+    """Some documents of each of several slices, and on demand their tokens."""
 
-    def __init__(self, job: Job, window: Window) -> None:
-        self.job, self.window = job, window
-        self.lead = 0
-        """How many of the first documents belong to earlier windows."""
-        self.documents_before, self.tokens_before = window.documents_before, window.tokens_before
-        """What the stream holds before `documents`."""
+    def __init__(self, settings: StoreSettings, chosen: Iterable[tuple[OpenSlice, slice]]) -> None:
+        self._settings, parts = settings, []
         self._spans: list[tuple[str, Array, Array]] = []
-        parts = []
-        position = _weight(window.documents_before, window.tokens_before)
-        for run in window.runs:
-            opened = OpenSlice(job, run)
-            lengths = opened.lengths
-            borders = position + offsets_of(_weight(1, lengths))
-            position = borders[-1]
-            own, stop = np.searchsorted(borders[:-1], [window.start, window.stop]).tolist()
-            first = own
-            if window.lead_start < window.start:
-                first = int(np.searchsorted(borders[1:], window.lead_start, side="right"))
-            self.lead += own - first
-            self.documents_before += first
-            self.tokens_before += int(lengths[:first].sum())
-            parts.append(opened.documents(slice(first, stop)))
-            self._spans.append((run.entry, opened.starts(slice(first, stop)), parts[-1].lengths))
+        for opened, which in chosen:
+            parts.append(opened.documents(which))
+            self._spans.append((opened.doc_slice.entry, opened.starts(which), parts[-1].lengths))
         self.documents = Documents.join(parts)
 
     @cached_property
     def tokens(self) -> Array:
-        return self._read("read_tokens", self.job.dtype)
+        return self._read("read_tokens", self._settings.dtype)
 
     @cached_property
     def mask(self) -> Array:
@@ -134,9 +117,41 @@ class OpenWindow:
         position = 0
         for key, starts, lengths in self._spans:
             if count := int(lengths.sum()):
-                getattr(open_entry(self.job, key), method)(out[position : position + count], starts, lengths)
+                getattr(open_entry(self._settings, key), method)(out[position : position + count], starts, lengths)
                 position += count
                 # Scattered documents share their pages with those of other windows.
                 if method == "read_tokens" and starts[-1] + lengths[-1] - starts[0] == count:
-                    drop_page_cache(store.path_of(self.job, key), int(starts[0]) * out.itemsize, count * out.itemsize)
+                    path = store.path_of(self._settings, key)
+                    drop_page_cache(path, int(starts[0]) * out.itemsize, count * out.itemsize)
         return out
+
+
+class OpenWindow(OpenDocuments):
+    """A window's own documents, after those of its lead-in.
+
+    Say five documents lie between the positions 0, 40, 90, 130, 210 and 250, and the window runs from 100 up to 200.
+    It owns only the fourth, which starts there. With a lead-in from 80 it also loads the second and third, which end
+    after that. Then `lead` is 2, and `tokens_before` counts the first one's tokens.
+    """
+
+    def __init__(self, settings: StoreSettings, window: Window, *, has_mask: bool) -> None:
+        self.window, self.has_mask = window, has_mask
+        self.lead = 0
+        """How many of the first documents belong to earlier windows."""
+        self.tokens_before = window.tokens_before
+        """What the stream holds before `documents`."""
+        super().__init__(settings, self._choose(settings))
+
+    def _choose(self, settings: StoreSettings) -> Iterator[tuple[OpenSlice, slice]]:
+        """One slice at a time, so that only one entry is open."""
+        window, position = self.window, _cost(self.window.documents_before, self.window.tokens_before)
+        for doc_slice in window.slices:
+            opened = OpenSlice(settings, doc_slice)
+            lengths = opened.lengths
+            borders = position + offsets_of(_cost(1, lengths))
+            starts, ends, position = borders[:-1], borders[1:], borders[-1]
+            own, stop = np.searchsorted(starts, [window.start, window.stop]).tolist()
+            first = int(np.searchsorted(ends, window.lead_start, "right")) if window.lead_start < window.start else own
+            self.lead += own - first
+            self.tokens_before += int(lengths[:first].sum())
+            yield opened, slice(first, stop)

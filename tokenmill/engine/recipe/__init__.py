@@ -1,9 +1,10 @@
 """The recipe: one model, from which the command's options, recipe files, the form and the manual come."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
+from tokenmill.engine.recipe import rules
 from tokenmill.engine.recipe.base import Options
 from tokenmill.engine.recipe.chat import ChatOptions
 from tokenmill.engine.recipe.inputs import FETCHING_OPTIONS, InputOptions, Source
@@ -12,6 +13,7 @@ from tokenmill.engine.recipe.running import RunOptions
 from tokenmill.engine.recipe.shaping import ShapingOptions
 from tokenmill.engine.recipe.tokenizing import TokenizerOptions
 from tokenmill.engine.recipe.training import TrainingOptions
+from tokenmill.engine.recipe.unchecked import UncheckedRecipe
 
 __all__ = ["GROUPS", "Recipe", "Source"]
 
@@ -26,32 +28,13 @@ GROUPS: tuple[type[Options], ...] = (
 )
 
 
-# Pydantic lists the fields of the last base first, hence the reverse order.
-class Recipe(RunOptions, TrainingOptions, ChatOptions, ShapingOptions, OutputOptions, TokenizerOptions, InputOptions):
+class Recipe(UncheckedRecipe):
     """A job: sources, a tokenizer, a packing and a format."""
 
     @model_validator(mode="after")
-    def _check_across_groups(self) -> Self:
-        if self.max_length_ratio and not self.paired:
-            raise ValueError("--max-length-ratio compares the sides of a pair, so it needs --target")
+    def _check(self) -> Self:
+        rules.check(self)
         return self
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the texts that each document has."""
-        return ["messages"] if self.chat else ["source", "target"] if self.paired else self.field
-
-    @property
-    def units(self) -> Literal["whole", "sentences", "lists", "chat"]:
-        """What a column is stored as."""
-        if self.chat:
-            return "chat"
-        return "sentences" if self.by_sentence else "lists" if self.sentence_lists else "whole"
-
-    @property
-    def parses_controls(self) -> bool:
-        """Whether the encoder turns control strings into ids. A chat template's own must be."""
-        return self.chat or self.special_tokens == "parse"
 
     def settings(self, *groups: type[Options]) -> dict[str, Any]:
         """The values of whole groups of options, for cache keys."""

@@ -13,6 +13,10 @@ class Options(BaseModel):
     )
 
 
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -199,50 +198,6 @@ class InputOptions(Options):
     limit: int | None = Field(None, ge=1)
     """Keep only this many documents from the start of each source, and of each split that is kept."""
 
-    @model_validator(mode="after")
-    def _check_input_options(self) -> Self:
-        if len(set(self.field)) < len(self.field):
-            raise ValueError("--field names the same field twice")
-        if self.min_chars and self.max_chars and self.min_chars > self.max_chars:
-            raise ValueError("--min-chars is above --max-chars, which would leave out everything")
-        if self.held_out_sample_size and not self.keep_splits:
-            raise ValueError("--held-out-sample-size is for a source's own splits, so it needs --keep-splits")
-        if getattr(self, "chat", False) and (self.min_chars or self.max_chars):
-            raise ValueError("--min-chars and --max-chars cannot measure --chat: use --min-tokens and --max-tokens")
-        if getattr(self, "chat", False) and len(self.field) > 1:
-            raise ValueError("--chat reads one conversation from each record, so it goes with a single --field")
-        if self.sentence_lists:
-            others = self.truncate_chars, self.paired, getattr(self, "chat", None), getattr(self, "by_sentence", None)
-            if any(others) or getattr(self, "format", "megatron") != "megatron":
-                raise ValueError(
-                    "--sentence-lists is for --format megatron, without --truncate-chars, --target, --chat or "
-                    "sentence splitting"
-                )
-        if self.paired and len(self.field) > 1:
-            raise ValueError("a pair has one source side, so --target goes with a single --field")
-        if self.target and sum(source.target is None for source in self.sources) > 1 and _is_file(self.target):
-            raise ValueError("one --target file cannot go with several sources: give each its target in a recipe")
-        paired = self.paired
-        for source in self.sources:
-            self._check_source(source, without_credentials(source.path), paired)
-        if (self.config or self.revision) and not any(map(_may_be_on_hub, self.sources)):
-            raise ValueError("--config and --revision are for sources such as hf://datasets/OWNER/NAME")
-        return self
-
-    def _check_source(self, source: Source, name: str, paired: bool) -> None:
-        if source.field and len(source.field) != len(self.field):
-            raise ValueError(f"{name} names {len(source.field)} fields, but --field names {len(self.field)}")
-        if paired and not self.option(source, "target"):
-            raise ValueError(f"{name} has no target, but other sources have one")
-        if paired and self.option(source, "text_unit") not in (None, "line"):
-            raise ValueError("--target pairs lines with lines, so --text-unit can only be line")
-        if self.option(source, "limit") and (self.option(source, "sample_size") or self.held_out_sample_size):
-            raise ValueError("--limit takes the first documents and --sample-size random ones: choose one")
-        if source.sha256 and self.streaming:
-            raise ValueError(f"--streaming cannot check the sha256 of {name}: leave out one of the two")
-        if (source.config or source.revision) and not _may_be_on_hub(source):
-            raise ValueError(f"{name} is not a Hub data set, so it has no config or revision")
-
     def option(self, source: Source, name: str) -> Any:
         """A source's own value of an option, or else the recipe's."""
         own = getattr(source, name)
@@ -256,11 +211,3 @@ class InputOptions(Options):
         """The options that may hold a URL, with its credentials removed."""
         target = self.target and without_credentials(self.target)
         return {"sources": [source.public() for source in self.sources], "target": target}
-
-
-def _may_be_on_hub(source: Source) -> bool:
-    return source.path.startswith(("hf://", "${"))
-
-
-def _is_file(target: str) -> bool:
-    return "://" in target or os.path.isfile(target)  # noqa: PTH113 - Path raises on names that are too long

@@ -118,7 +118,7 @@ class Job:
     @property
     def added_bos(self) -> list[int | None]:
         """For each side, the BOS that the packing puts before its stored tokens."""
-        wanted = self.recipe.packing == "batches" and self.recipe.bos is not False
+        wanted = self.recipe.packing_spec.adds_bos and self.recipe.bos is not False
         return [
             (tokenizer.cls if tokenizer.bos is None else tokenizer.bos) if wanted and not tokenizer.prefix else None
             for tokenizer in self.tokenizers[: 1 + self.recipe.paired]

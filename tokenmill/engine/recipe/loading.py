@@ -12,15 +12,12 @@ from pydantic import ValidationError
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
+from tokenmill.engine.recipe.base import flag
 from tokenmill.engine.recipe.inputs import with_underscores
 
 RECIPE_SUFFIXES = (".toml", ".yaml", ".yml")
 _LARGEST_FILE = 16 << 20
 _KEY = re.compile(r"""(?m)^(?:\[\[|\{\s*)?["']?([\w-]+)["']?[ \t]*(?:[:=]|\]\])""")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def is_recipe_file(path: str) -> bool:

@@ -1,18 +1,16 @@
 """Options that say how rows are made and written."""
 
-from typing import TYPE_CHECKING, Literal, Self, cast
+from typing import Literal, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from tokenmill.engine.recipe import output_rules
 from tokenmill.engine.recipe.base import Location, Options
 from tokenmill.engine.recipe.languages import language_code
 
-if TYPE_CHECKING:
-    from tokenmill.engine.recipe import Recipe
-
 FormatName = Literal["megatron", "arrow", "parquet", "tfrecord", "nemo-tar", "sentences", "nanogpt", "datatrove"]
 PackingName = Literal["none", "concat", "chunk", "best-fit", "bert", "batches"]
+"""Each name is that of a module in formats/ or packing/. The first of each list is the default."""
+NO_PACKING = get_args(PackingName)[0]
 
 
 class OutputOptions(Options):
@@ -20,7 +18,7 @@ class OutputOptions(Options):
 
     out: Location = Field(min_length=1)
     """The folder to build into."""
-    format: FormatName = "megatron"
+    format: FormatName = get_args(FormatName)[0]
     """The file format."""
     pack: PackingName | None = None
     """How documents become rows. By default bert for tfrecord, batches for nemo-tar, concat (best-fit for
@@ -84,49 +82,6 @@ class OutputOptions(Options):
     """For nemo-tar: make the number of training tars a multiple of this many ranks."""
 
     _read_language = field_validator("language")(language_code)
-
-    @model_validator(mode="after")
-    def _check_output_options(self) -> Self:
-        recipe = cast("Recipe", self)
-        if self.format == "sentences":
-            counts = [name for name in ("min_tokens", "max_tokens", "token_budget") if getattr(recipe, name)]
-            if counts and recipe.tokenizer not in (None, "bytes"):
-                raise ValueError(
-                    f"--format sentences tokenizes nothing, so --{counts[0].replace('_', '-')} would count bytes, not "
-                    f"the tokens of {recipe.tokenizer}. To count bytes, leave out --tokenizer."
-                )
-            # It writes text. A recipe file may still name the tokenizer that its other formats need.
-            recipe.tokenizer = None
-        if self.format in output_rules.STREAMS and self.pack == "concat":
-            # The documents already lie end to end, and the trainer cuts the rows.
-            self.pack = self.seq_len = None
-        output_rules.check(recipe)
-        return self
-
-    @property
-    def packing(self) -> PackingName:
-        if self.pack:
-            return self.pack
-        if self.format in output_rules.TABLES and self.seq_len:
-            return "best-fit" if cast("Recipe", self).chat else "concat"
-        return output_rules.PACKINGS[self.format][0]
-
-    @property
-    def by_sentence(self) -> bool:
-        """Whether documents are stored as their sentences."""
-        return self.split_sentences or self.format == "sentences" or self.packing == "bert"
-
-    @property
-    def padded(self) -> bool:
-        """Whether every row is filled up to `seq_len`."""
-        if self.pad is None:
-            return bool(self.seq_len) and self.format != "megatron" and not cast("Recipe", self).chat
-        return self.pad
-
-    def files_in(self, split: str) -> int | None:
-        """How many files a split must have, unless that follows from its size."""
-        asked = (split != "train" and self.held_out_files) or self.files
-        return asked or (1 if self.format in ("megatron", "nanogpt") else None)
 
     def pattern_in(self, split: str) -> str | None:
         return (split != "train" and self.held_out_pattern) or self.file_pattern

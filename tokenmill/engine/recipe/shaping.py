@@ -2,9 +2,9 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, WithJsonSchema
 
 from tokenmill.engine.recipe.base import OneOrMore, Options
 
@@ -54,40 +54,3 @@ class ShapingOptions(Options):
     """Put each split in one random order."""
     seed: int = Field(0, ge=0, lt=1 << 63)
     """Seeds shuffling, mixing and packing. It never moves a document between splits."""
-
-    @model_validator(mode="after")
-    def _leave_something_to_train_on(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("--validation and --test leave nothing to train on: they must add up to less than 1")
-        if self.min_tokens and self.max_tokens and self.min_tokens > self.max_tokens:
-            raise ValueError("--min-tokens is above --max-tokens, which would drop everything")
-        return self
-
-    @model_validator(mode="after")
-    def _check_mix(self) -> Self:
-        sources = getattr(self, "sources", [])
-        if self.weight and len(self.weight) != len(sources):
-            raise ValueError(
-                f"--weight is needed once for each source, in order: found {len(self.weight)} for {len(sources)}. "
-                "Quote a glob, so that it counts as one source"
-            )
-        if 0 < len(self.weights) < len(sources):
-            raise ValueError("only some sources have a weight: give one to each, or to none")
-        if self.max_epochs > 1 and not self.mixes:
-            wanted = "--token-budget" if self.separate_sources else "weights for several sources, or --token-budget"
-            raise ValueError(f"--max-epochs repeats a source to reach its share, so it needs {wanted}")
-        if self.separate_sources and getattr(self, "format", None) != "megatron":
-            raise ValueError("--separate-sources writes a blend for Megatron's trainer, so it needs --format megatron")
-        if self.separate_sources and len(getattr(self, "columns", [])) > 1:
-            raise ValueError("--separate-sources blends one text per document: give one --field, and no --target")
-        return self
-
-    @property
-    def weights(self) -> list[float]:
-        """One for each source, or none."""
-        return self.weight or [source.weight for source in getattr(self, "sources", []) if source.weight]
-
-    @property
-    def mixes(self) -> bool:
-        """Whether the build samples its sources. Sources that stay apart leave their weights to the trainer."""
-        return bool(self.token_budget) or (len(self.weights) > 1 and not self.separate_sources)

@@ -1,8 +1,8 @@
 """Options that say how text becomes ids."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from tokenmill.engine.recipe.base import Location, Options
 
@@ -56,16 +56,3 @@ class TokenizerOptions(Options):
     @property
     def has_dropout(self) -> bool:
         return bool(self.bpe_dropout or self.target_bpe_dropout)
-
-    @model_validator(mode="after")
-    def _check_tokenizer_options(self) -> Self:
-        if self.merges and self.lowercase is not None:
-            raise ValueError("--merges is for a GPT-2 vocab.json and --lowercase for a BERT vocab.txt: drop one")
-        if not getattr(self, "paired", False):
-            for name in TokenizerOptions.model_fields:
-                if name.startswith("target_") and getattr(self, name):
-                    raise ValueError(f"--{name.replace('_', '-')} is for one side of a pair, so it needs --target")
-        changed_ids = self.bpe_dropout or self.right_to_left
-        if changed_ids and getattr(self, "chat", False):
-            raise ValueError("--bpe-dropout and --right-to-left cannot be combined with --chat")
-        return self
