@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.helpers.builds import sample_texts
+from tests.helpers.reference_tokenizers import resolve
 from tokenmill import Recipe
-from tokenmill.engine import tokenizers
-from tokenmill.engine.encode.chat import with_template
-from tokenmill.engine.encode.units import chat
+from tokenmill.engine.encode.units.chat import Conversations
 from tokenmill.engine.recipe.job import Folders, Job
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 TEMPLATES = ["chatml", "llama", "mistral", "gemma", "qwen", "indexed"]
 STYLES = ["byte-level", "metaspace", "prepend"]
@@ -119,11 +119,11 @@ class Chat:
         options = {"format": "arrow", "engine": "reference", **options}
         recipe = Recipe(sources="chats.jsonl", out=scratch / "out", tokenizer=tokenizer, chat=True, **options)
         job = Job(recipe, Folders.of(recipe))
-        self.job = with_template(replace(job, tokenizers=tokenizers.resolve(job)))
+        self.job = Conversations.prepare(replace(job, tokenizers=resolve(job)))
 
     def units(self, records):
-        encoder = tokenizers.open_encoder(self.job, self.job.tokenizer, seed="", share=1e-6, parse=True)
-        return chat.encode(self.job, self.job.tokenizer, encoder, records)
+        encoder = Encoder(self.job.tokenizer, share=1e-6, parse=True)
+        return Conversations.of(self.job).encode(encoder, records)
 
     def rows(self, records):
         """Each record's ids and mask."""

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from tests.helpers.builds import sample_texts
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
-from tokenmill.engine.tokenizers import open_encoder, resolve
+from tokenmill.engine.tokenizers.encoder import Encoder
+from tokenmill.engine.tokenizers.resolving import resolve_columns
+from tokenmill.engine.tokenizers.settings import settings_by_column
 
 HUB = {
     "gpt2": "openai-community/gpt2",
@@ -67,9 +69,13 @@ def job_for(tokenizer, out=SCRATCH / "out", **options):
     return Job(recipe, Folders.of(recipe))
 
 
+def resolve(job):
+    return resolve_columns(settings_by_column(job))
+
+
 def encoder_for(name, *, column=0, share=0.001, seed="shard", **options):
     job = job_for(name, **options)
-    return open_encoder(job, resolve(job)[column], seed=seed, share=share)
+    return Encoder(resolve(job)[column], parse=job.recipe.parses_controls, seed=seed, share=share)
 
 
 def ids_of(encoder, texts):

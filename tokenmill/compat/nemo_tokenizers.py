@@ -77,13 +77,14 @@ class TranslationTokenizer:
     """The methods and ids of NeMo's TokenizerSpec. It encodes exactly as the tars were encoded."""
 
     def __init__(self, side: Side) -> None:
-        from tokenmill.engine import tokenizers
+        from tokenmill.engine.tokenizers.resolving import resolve_columns
+        from tokenmill.engine.tokenizers.settings import settings_by_column
 
         self.side, cache = side, user_cache() / "compat"
         unused = {"sources": "none", "out": cache}
         recipe = make_recipe(side.options() | FRAMING | unused | {"special_tokens": "parse", "engine": "reference"})
-        self._job = Job(recipe, Folders(cache, cache, cache))
-        self._resolved = resolved = tokenizers.resolve(self._job)[0]
+        job = Job(recipe, Folders(cache, cache, cache))
+        self._resolved = resolved = resolve_columns(settings_by_column(job))[0]
         self.vocab_size, self.unk_id = resolved.vocab_size, resolved.unk
         self.bos_id, self.eos_id, self.pad_id = resolved.prefix[0], resolved.eos, resolved.pad
 
@@ -92,9 +93,9 @@ class TranslationTokenizer:
 
     @cached_property
     def _encoder(self) -> Any:
-        from tokenmill.engine.tokenizers import open_encoder
+        from tokenmill.engine.tokenizers.encoder import Encoder
 
-        return open_encoder(self._job, self._resolved, seed="", share=1)
+        return Encoder(self._resolved, parse=True)
 
     @cached_property
     def tokenizer(self) -> Any:

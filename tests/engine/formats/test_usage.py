@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from tests.helpers.builds import GPT2, byte_ids, read_json, sample_texts, write_jsonl
+from tests.helpers.reference_tokenizers import resolve
 from tokenmill import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.storage.manifest import read_manifest
-from tokenmill.engine.tokenizers import resolve
 
 TEXTS = sample_texts(40)
 

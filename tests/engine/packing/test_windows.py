@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.helpers.reference_tokenizers import resolve
 from tokenmill import Recipe
-from tokenmill.engine import tokenizers
 from tokenmill.engine.core.arrays import gather, literal
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import StaleStateError
@@ -25,7 +25,7 @@ from tokenmill.engine.storage.slices import DocSlice
 def job(tmp_path_factory):
     recipe = Recipe(sources="unused", tokenizer="bytes", out=tmp_path_factory.mktemp("out"))
     job = Job(recipe, Folders.of(recipe))
-    return replace(job, tokenizers=tokenizers.resolve(job))
+    return replace(job, tokenizers=resolve(job))
 
 
 def stored_run(job, documents):

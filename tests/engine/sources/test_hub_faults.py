@@ -18,6 +18,7 @@ from msgspec import structs
 from tests.engine.sources.test_hub import DATA_SETS, PLAIN, TEXTS, environment, set_environment
 from tests.helpers.builds import run_cli
 from tests.helpers.http_servers import HubHandler, serving
+from tests.helpers.reference_tokenizers import resolve
 from tests.helpers.source_files import job_for, jsonl, put, read_all, rows_of
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError, TransientError
@@ -27,7 +28,6 @@ from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.pipeline.resolve import with_tokenizers
 from tokenmill.engine.sources.backends import Found
 from tokenmill.engine.sources.listing.source import list_source
-from tokenmill.engine.tokenizers import resolve
 from tokenmill.runtime.workers.local import LocalWorkers
 
 LARGE = gzip.compress(jsonl(rows_of(TEXTS)))

@@ -9,9 +9,8 @@ import pytest
 from datasets import load_from_disk
 
 from tests.helpers.builds import read_json, read_megatron, run_cli, write_jsonl
-from tests.helpers.reference_tokenizers import auto_tokenizer, job_for, styled_tokenizer
+from tests.helpers.reference_tokenizers import auto_tokenizer, job_for, resolve, styled_tokenizer
 from tokenmill.engine.inspect.verify import verify
-from tokenmill.engine.tokenizers import resolve
 
 BOS, EOS = 1, 2
 TEXT = "One document, of a few words."

@@ -6,8 +6,16 @@ import pytest
 import sentencepiece
 import tokenizers
 
-from tests.helpers.reference_tokenizers import HUB, auto_tokenizer, encode, encoder_for, job_for, sentencepiece_model
-from tokenmill.engine.tokenizers import open_encoder, resolve
+from tests.helpers.reference_tokenizers import (
+    HUB,
+    auto_tokenizer,
+    encode,
+    encoder_for,
+    job_for,
+    resolve,
+    sentencepiece_model,
+)
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -61,7 +69,7 @@ def test_merges_cannot_build_a_special_token(tmp_path):
 
 def test_rendered_conversations_stay_on_the_engine():
     job = job_for(HUB["smollm2"])
-    encoder = open_encoder(job, resolve(job)[0], seed="", share=1, parse=True)
+    encoder = Encoder(resolve(job)[0], seed="", share=1, parse=True)
     text = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\nHi.<|im_end|>\n"
     assert encoder.encode([text.encode()]).ids[0].tolist() == auto_tokenizer(HUB["smollm2"]).encode(text)
     assert encoder.routed == 0

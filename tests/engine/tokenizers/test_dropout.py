@@ -6,7 +6,7 @@ import sentencepiece
 from tests.helpers.builds import data_files, read_megatron, sample_texts, stage_counts, write_jsonl
 from tests.helpers.reference_tokenizers import encode, sentencepiece_model
 from tokenmill.engine.inspect.verify import verify
-from tokenmill.engine.tokenizers.variation import Dropout
+from tokenmill.engine.tokenizers.dropout import Dropout
 
 TEXTS = sample_texts(60)
 

@@ -20,10 +20,10 @@ from tests.helpers.reference_tokenizers import (
     encoder_for,
     ids_of,
     job_for,
+    resolve,
     sentencepiece_model,
     styled_tokenizer,
 )
-from tokenmill.engine.tokenizers import resolve
 from tokenmill.engine.tokenizers.engines.memo import table
 from tokenmill.engine.tokenizers.loaded import engine_in, reference_in
 

@@ -15,10 +15,11 @@ from tests.helpers.reference_tokenizers import (
     encoder_for,
     ids_of,
     job_for,
+    resolve,
     styled_tokenizer,
 )
 from tokenmill.engine.core.errors import StaleStateError
-from tokenmill.engine.tokenizers import open_encoder, resolve
+from tokenmill.engine.tokenizers.encoder import Encoder
 from tokenmill.engine.tokenizers.guards import audit
 
 PLANTED = "tests.helpers.planted_engine"
@@ -71,14 +72,14 @@ def test_the_audit_catches_one_wrong_document_in_a_hundred(plant, shards, tmp_pa
 
     def run():
         for shard in range(shards):
-            encoder = open_encoder(job, first, seed=str(shard), share=1 / shards)
+            encoder = Encoder(first, parse=False, seed=str(shard), share=1 / shards)
             ids_of(encoder, texts[shard::shards])
             encoder.finish()
 
     with pytest.raises(StaleStateError):
         run()
     with pytest.raises(StaleStateError):
-        open_encoder(job, first, seed="a shard that had not begun", share=1)
+        Encoder(first, parse=False, seed="a shard that had not begun", share=1)
     for out in (plant["out"], tmp_path / "another"):
         (second,) = resolve(job_for(styled_tokenizer("llama3"), out=out))
         assert second.engine == "gigatoken"
@@ -109,7 +110,7 @@ def test_the_audit_covers_its_texts_and_its_bytes(monkeypatch):
         for start in range(0, len(texts), 100):
             ids_of(encoder, texts[start : start + 100])
         encoder.finish()
-        return encoder.audited
+        return encoder.audit.count
 
     assert 1000 <= audited(1) < 1010
     assert 250 <= audited(0.25) < 260

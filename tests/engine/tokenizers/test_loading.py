@@ -19,11 +19,11 @@ from tests.helpers.reference_tokenizers import (
     auto_tokenizer,
     encode,
     job_for,
+    resolve,
     sentencepiece_model,
     styled_tokenizer,
 )
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.tokenizers import resolve
 from tokenmill.engine.tokenizers.loaded import reference_in
 from tools.machine import free_port
 
@@ -31,12 +31,14 @@ WORKER = """
 import sys
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.tokenizers import open_encoder, resolve
+from tokenmill.engine.tokenizers.resolving import resolve_columns
+from tokenmill.engine.tokenizers.settings import settings_by_column
+from tokenmill.engine.tokenizers.encoder import Encoder
 recipe = Recipe(sources="unused", tokenizer=sys.argv[1], out=sys.argv[2])
 job = Job(recipe, Folders.of(recipe))
-(tokenizer,) = resolve(job)
+(tokenizer,) = resolve_columns(settings_by_column(job))
 print(sorted({"numba", "tokenizers", "huggingface_hub"} & sys.modules.keys()))
-print(open_encoder(job, tokenizer, seed="", share=1).encode([b"Hello"]).ids.values.tolist())
+print(Encoder(tokenizer, parse=False).encode([b"Hello"]).ids.values.tolist())
 print(sorted({"torch", "transformers"} & sys.modules.keys()))
 """
 

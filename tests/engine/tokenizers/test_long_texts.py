@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.reference_tokenizers import HUB, STYLES, job_for, styled_tokenizer
-from tokenmill.engine.tokenizers import resolve
+from tests.helpers.reference_tokenizers import HUB, STYLES, job_for, resolve, styled_tokenizer
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 from tokenmill.engine.tokenizers.references import fast

@@ -5,9 +5,8 @@ import sentencepiece
 from pydantic import ValidationError
 
 from tests.helpers.builds import sample_texts
-from tests.helpers.reference_tokenizers import HUB, encode, job_for, sentencepiece_model
+from tests.helpers.reference_tokenizers import HUB, encode, job_for, resolve, sentencepiece_model
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.tokenizers import resolve
 
 
 def resolved(name, **options):

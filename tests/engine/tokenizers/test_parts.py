@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
+from tokenmill.engine.core.arrays import Ragged, lengths_of
+from tokenmill.engine.tokenizers.parts import encode_on_reference
 from tokenmill.engine.tokenizers.seams import Seams
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -38,6 +38,10 @@ def offsets_of(lengths: Any) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def lengths_of(sequences: Sequence[Sized]) -> Array:
+    return np.fromiter(map(len, sequences), np.int64, len(sequences))
 
 
 def ranges(starts: Array, counts: Array) -> Array:
@@ -101,8 +105,16 @@ class Ragged:
 
     @classmethod
     def from_lists(cls, sequences: Sequence[Sequence[int]], dtype: DTypeLike = np.uint32) -> "Ragged":
-        offsets = offsets_of(np.fromiter(map(len, sequences), np.int64, len(sequences)))
+        offsets = offsets_of(lengths_of(sequences))
         return cls(np.fromiter(chain.from_iterable(sequences), dtype, offsets[-1]), offsets)
+
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[Array]) -> "Ragged":
+        return cls.from_lengths(np.concatenate(arrays), lengths_of(arrays))
+
+    @classmethod
+    def from_bytes(cls, strings: Sequence[bytes]) -> "Ragged":
+        return cls.from_lengths(np.frombuffer(b"".join(strings), np.uint8), lengths_of(strings))
 
     @classmethod
     def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
@@ -122,3 +134,11 @@ class Ragged:
     def take(self, indices: Array) -> "Ragged":
         lengths = self.lengths[indices]
         return Ragged.from_lengths(gather(self.values, self.offsets[:-1][indices], lengths), lengths)
+
+    def replaced(self, indices: Array, others: "Ragged") -> "Ragged":
+        """These sequences, with `others` in the places that `indices` name."""
+        if not len(indices):
+            return self
+        starts, lengths = self.offsets[:-1].copy(), self.lengths
+        starts[indices], lengths[indices] = others.offsets[:-1] + len(self.values), others.lengths
+        return Ragged.from_lengths(gather(np.concatenate([self.values, others.values]), starts, lengths), lengths)

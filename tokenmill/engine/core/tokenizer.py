@@ -4,6 +4,7 @@ from msgspec import Struct, structs
 
 from tokenmill.engine.core.files import key_of
 
+REFERENCE = "reference"
 _NOT_IN_KEY = ("name", "folder", "notes")
 
 
@@ -16,7 +17,7 @@ class Tokenizer(Struct, kw_only=True, frozen=True):
     fingerprint: str
     """Of the tokenizer's content and the reference library's version; never of its path."""
     engine: str
-    """The admitted fast engine, or "reference"."""
+    """The admitted fast engine, or REFERENCE."""
     vocab_size: int
     highest_id: int
     prefix: tuple[int, ...]

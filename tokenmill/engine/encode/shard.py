@@ -9,19 +9,19 @@ import msgspec
 import numpy as np
 
 from tokenmill.engine import sources
-from tokenmill.engine.core import splits
 from tokenmill.engine.core.arrays import Array, gather, group_sums, offsets_of, ranges
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
-from tokenmill.engine.core.step import CACHE_VERSION, StepResult, step
-from tokenmill.engine.encode.units import Units, combine_hashes, hash_texts, prepared, unit_kind
+from tokenmill.engine.core.step import StepResult, step
+from tokenmill.engine.encode.settings import TokenizeSettings
+from tokenmill.engine.encode.units import Units, combine_hashes, prepared
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.storage import bucket_store as remote_cache
 from tokenmill.engine.storage import store
-from tokenmill.engine.tokenizers import open_encoder
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 
 class StoredShard(StepResult):
@@ -37,21 +37,8 @@ class StoredShard(StepResult):
     routed: int = 0
 
 
-def settings_key(job: Job) -> str:
-    """All that decides an entry, besides the shard's records."""
-    recipe = job.recipe
-    return key_of(
-        CACHE_VERSION,
-        [(t.fingerprint, t.engine, float(t.dropout), t.dropout_seed, t.right_to_left) for t in job.tokenizers],
-        [recipe.units, unit_kind(job).settings(job)],
-        [recipe.special_tokens == "parse", recipe.keep_blank, recipe.truncate_chars, recipe.paired],
-        # Dropout spares held-out documents, so only with it does the split change any ids.
-        *([recipe.validation, recipe.test, recipe.split_seed] if recipe.has_dropout else []),
-    )
-
-
 def entry_key(job: Job, content_key: str) -> str:
-    return key_of(content_key, settings_key(job))
+    return TokenizeSettings.of(job).entry_key(key_of(content_key, job.recipe.truncate_chars))
 
 
 @step("tokenize")
@@ -90,9 +77,10 @@ class ShardTokenizer:
     """Fills an entry from batches of records, which amount to about `size` bytes."""
 
     def __init__(self, job: Job, key: str, size: int, share: float, entry: store.EntryWriter) -> None:
-        self.job, self.entry = job, entry
+        self.job, self.entry, self.settings = job, entry, TokenizeSettings.of(job)
         self.encoders = [
-            open_encoder(job, each, seed=key, share=share, parse=job.recipe.parses_controls) for each in job.tokenizers
+            Encoder(tokenizer, parse=self.settings.parses_controls, seed=key, share=share)
+            for tokenizer in self.settings.tokenizers
         ]
         self.stored = StoredShard(key=key, counts={}, size=size)
         self.counts: Counter[str] = Counter()
@@ -102,7 +90,7 @@ class ShardTokenizer:
     def finish(self) -> StoredShard:
         for encoder in self.encoders:
             encoder.finish()
-            self.stored.audited += encoder.audited
+            self.stored.audited += encoder.audit.count
             self.stored.routed += encoder.routed
         self.stored.extents = tuple(self.entry.extents)
         self.stored.counts = {name: int(count) for name, count in self.counts.items() if count}
@@ -113,10 +101,10 @@ class ShardTokenizer:
         self.stored.last_line = records.last_line
         # Replaced, so that a huge text can be let go once it is encoded.
         values = records.columns = records.columns if self.job.recipe.chat else self._prepared(records.columns)
-        held_out = self._held_out(shard, values) if self.job.recipe.has_dropout else None
+        held_out = self._held_out(shard, values)
         columns = [
-            unit_kind(self.job).encode(self.job, tokenizer, encoder, column, held_out)
-            for tokenizer, encoder, column in zip(self.job.tokenizers, self.encoders, values, strict=True)
+            self.settings.kind.encode(encoder, column, held_out)
+            for encoder, column in zip(self.encoders, values, strict=True)
         ]
         bad = {record: problem for column in columns for record, problem in column.bad.items()}
         self._reject(shard, records, bad)
@@ -137,13 +125,10 @@ class ShardTokenizer:
         self.stored.documents += len(kept)
         self.stored.tokens += len(tokens)
 
-    def _held_out(self, shard: Shard, values: list[list[str]]) -> Array:
-        """Which records will go to the validation or test split."""
-        if shard.settings.held_out:
-            return np.ones(len(values[0]), bool)
-        hashes = combine_hashes([hash_texts(list(map(str.encode, column))) for column in values])
-        recipe = self.job.recipe
-        return np.logical_or(*splits.held_out(hashes, recipe.validation, recipe.test, recipe.split_seed).values())
+    def _held_out(self, shard: Shard, values: list[list[str]]) -> Array | None:
+        if self.settings.spared is None:
+            return None
+        return np.ones(len(values[0]), bool) if shard.settings.held_out else self.settings.spared.marks(values)
 
     def _prepared(self, columns: list[list[Any]]) -> list[list[str]]:
         if limit := self.job.recipe.truncate_chars:
@@ -189,9 +174,9 @@ class ShardTokenizer:
         has_control = np.any([column.has_control for column in columns], axis=0)
         self.counts["documents.with_control_strings"] += int(np.count_nonzero(has_control & kept))
         self.counts["documents.kept_blank"] += int(np.count_nonzero(hollow.all(axis=0) & kept))
-        for tokenizer, column in zip(self.job.tokenizers, columns, strict=True):
-            self.counts.update(column.tallies)
-            if tokenizer.unk is not None and tokenizer.unk != tokenizer.eos:
+        for tokenizer, column in zip(self.settings.tokenizers, columns, strict=True):
+            self.counts["bytes.text"] += column.text_size
+            if tokenizer.unk is not None:
                 self.counts["tokens.unknown"] += int(np.count_nonzero(column.ids.values == tokenizer.unk))
         return np.flatnonzero(kept)
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.tokenizer import Tokenizer
+from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
 from tokenmill.engine.encode.sentences.punkt import with_punkt
-from tokenmill.engine.encode.units import Units, combine_hashes, prepared, unit_kind
+from tokenmill.engine.encode.settings import TokenizeSettings
+from tokenmill.engine.encode.units import Units, combine_hashes, prepared
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
@@ -24,8 +25,7 @@ from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.sources.preview import records_at
 from tokenmill.engine.storage.manifest import RUN, InputRecord
-from tokenmill.engine.tokenizers import open_encoder
-from tokenmill.engine.tokenizers.contract import REFERENCE
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 # Finding a line means reading up to it. Past this much, only one file of each further source is opened.
 _MAX_INPUT_BYTES = 2 << 30
@@ -155,11 +155,13 @@ def _compare_file(
 
 
 def _encode(job: Job, columns: list[list[Any]], *, held_out: bool) -> list[Units]:
-    recipe = job.recipe
+    recipe, settings = job.recipe, TokenizeSettings.of(job)
     encoded = []
-    for tokenizer, values in zip(job.tokenizers, columns if recipe.chat else prepared(recipe, columns), strict=True):
-        encoder = open_encoder(job, tokenizer, seed="", share=0, parse=recipe.parses_controls)
-        encoded.append(unit_kind(job).encode(job, tokenizer, encoder, values, np.full(len(values), held_out)))
+    for tokenizer, values in zip(
+        settings.tokenizers, columns if recipe.chat else prepared(recipe, columns), strict=True
+    ):
+        encoder = Encoder(tokenizer, parse=settings.parses_controls)
+        encoded.append(settings.kind.encode(encoder, values, np.full(len(values), held_out)))
     return encoded
 
 

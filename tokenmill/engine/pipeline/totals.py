@@ -10,7 +10,8 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.core.splits import Stream
-from tokenmill.engine.encode.shard import StoredShard, settings_key
+from tokenmill.engine.encode.settings import TokenizeSettings
+from tokenmill.engine.encode.shard import StoredShard
 from tokenmill.engine.output.assign_files import output_key
 from tokenmill.engine.output.support import Rejecting
 from tokenmill.engine.recipe import Recipe
@@ -35,7 +36,7 @@ class TokenizeTotals:
         files = [[(file.name, file.signature, file.split) for file in listing.files] for listing in listings]
         # A blend file holds absolute paths, so moving the folder outdates it.
         layout = os.path.relpath(job.folders.out, "/" if job.recipe.separate_sources else job.folders.manifest_dir)
-        self.key = key_of(job.recipe.data_settings(), settings_key(job), output_key(job), layout, files)
+        self.key = key_of(job.recipe.data_settings(), TokenizeSettings.of(job).identity, output_key(job), layout, files)
         """The same key means the same build, and takes no reading to find."""
         self.ledger = Ledger()
         self.rejecting: list[Rejecting] = []

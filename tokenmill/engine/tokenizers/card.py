@@ -29,7 +29,7 @@ class TokenizerInfo(msgspec.Struct, kw_only=True, frozen=True, eq=False):
     remote_code: bool = False
     notes: tuple[str, ...] = ()
     asks_for_bos: Literal[True] | msgspec.UnsetType = msgspec.UNSET
-    """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, so other folders keep their hash."""
+    """Its config says `add_bos_token`, yet `prefix` is empty. Unset is not written, which keeps folders' hashes."""
 
     @classmethod
     def read(cls, folder: Path) -> "TokenizerInfo":

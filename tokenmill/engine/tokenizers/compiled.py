@@ -10,7 +10,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tokenmill.engine.core.arrays import Array, Function, Ragged
-from tokenmill.engine.tokenizers.parts import lengths_of
 
 BLOCK = 64
 CODE_POINTS = 0x110000
@@ -153,8 +152,7 @@ def _insert(trie: Array, data: Array, offsets: Array, values: Array) -> None:
 
 
 def trie_of(values: dict[str, int]) -> Array:
-    strings = [string.encode() for string in values]
-    joined = Ragged.from_lengths(np.frombuffer(b"".join(strings), np.uint8), lengths_of(strings))
+    joined = Ragged.from_bytes([string.encode() for string in values])
     trie = np.zeros(2 << (len(joined.values) * 3 // 5).bit_length(), np.int64)
     _insert(trie, joined.values, joined.offsets, np.fromiter(values.values(), np.int64, len(values)))
     return trie

@@ -2,99 +2,91 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array, release_spare_memory
+from tokenmill.engine.core.arrays import Array, Ragged, lengths_of, release_spare_memory
 from tokenmill.engine.core.errors import StaleStateError
-from tokenmill.engine.core.tokenizer import Tokenizer
+from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
 from tokenmill.engine.tokenizers.card import TokenizerInfo
-from tokenmill.engine.tokenizers.contract import REFERENCE, Encoded
 from tokenmill.engine.tokenizers.guards.admission import Admission, is_engine_fault
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
-from tokenmill.engine.tokenizers.guards.routing import Router
-from tokenmill.engine.tokenizers.guards.scan import Scanner
-from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, kept, reference_in
-from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of, too_long
-from tokenmill.engine.tokenizers.variation import Dropout, right_to_left
+from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, keep_loaded, reference_in
+from tokenmill.engine.tokenizers.parts import encode_on_reference, too_long
+
+if TYPE_CHECKING:  # These load Numba, which the flow's process has no use for.
+    from tokenmill.engine.tokenizers.dropout import Dropout
+    from tokenmill.engine.tokenizers.guards.routing import Router
+    from tokenmill.engine.tokenizers.guards.scan import Scanner
 
 _HUGE_TEXT = 16 << 20
 
 
-@kept
-def _router(folder: Path, parse: bool, fingerprint: str, name: str) -> Router | None:
-    """None if the engine was admitted for the other mode, and fails in this one."""
-    admission = Admission(folder, fingerprint, name)
-    verdict = admission.verdict(parse=parse)
-    if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
-        return None
-    controls = list(TokenizerInfo.read(folder).controls)
-    return Router(engine, reference_in(folder, parse), verdict, controls, partial(admission.extend, parse=parse))
+@dataclass(frozen=True)
+class Encoded:
+    ids: Ragged
+    """uint32, without the tokenizer's prefix and suffix."""
+    has_control: Array
+    """Whether each text holds a control string."""
+    bad: dict[int, str]
+    """What is wrong with each text that cannot be encoded. These have no ids, so every caller must look."""
 
 
-@kept
-def _scanner(folder: Path) -> Scanner | None:
-    controls = TokenizerInfo.read(folder).controls
-    return Scanner(controls, proven=True) if controls else None
+class Encoder:
+    """Audits a seeded sample of what it encodes. A mismatch bans the engine and raises StaleStateError."""
 
-
-@kept
-def _dropout(folder: Path, parse: bool) -> Dropout:
-    return Dropout(reference_in(folder, parse))
-
-
-class ShardEncoder:
-    def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str, share: float) -> None:
-        self._tokenizer, self._folder, self._parse = tokenizer, Path(tokenizer.folder), parse
-        self._reference = reference_in(self._folder, parse)
+    def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str = "", share: float = 1) -> None:
+        """It will see at most `share` of the build's input. With `parse`, control strings become their ids."""
+        self.tokenizer, self.parse, self._folder = tokenizer, parse, Path(tokenizer.folder)
+        self.reference = reference_in(self._folder, parse)
         self._router = None
         if tokenizer.engine != REFERENCE:
-            self._admission = Admission(self._folder, tokenizer.fingerprint, tokenizer.engine)
+            candidate = self._folder, tokenizer.fingerprint, tokenizer.engine, parse
+            self._admission = Admission(*candidate)
             if self._admission.banned:
-                raise self._start_over()
-            self._router = _router(self._folder, parse, tokenizer.fingerprint, tokenizer.engine)
-        self._audit = Audit(self._reference, self._encode_again, seed, share)
+                raise self._failed_audit()
+            self._router = _router(*candidate)
+        self.audit = Audit(self.reference, self._encode_again, seed, share)
         self.routed = 0
-
-    @property
-    def audited(self) -> int:
-        return self._audit.count
+        """Texts that went to the reference, in whole or in part, although there is a fast engine."""
 
     def encode(self, texts: list[bytes], held_out: Array | None = None) -> Encoded:
+        """Encode valid UTF-8. The texts that `held_out` marks get no dropout."""
         lengths = lengths_of(texts)
-        if bad := too_long(texts, lengths, self._reference):
+        if bad := too_long(texts, lengths, self.reference):
             texts = [b"" if index in bad else text for index, text in enumerate(texts)]
             lengths = lengths_of(texts)
         if lengths.max(initial=0) > _HUGE_TEXT:
             release_spare_memory()
         if self._router is None:
-            scanner = _scanner(self._folder)
-            held = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
-            encoded = Encoded(encode_on_reference(self._reference, texts), held)
+            scanner = _control_scanner(self._folder)
+            has_control = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
+            ids = encode_on_reference(self.reference, texts)
         else:
-            with engine_lock, self._banning():
-                encoded, routed = self._router.encode(texts, lengths)
-                self._audit.observe(texts, lengths, encoded.ids)
-            self.routed += routed
-        ids, tokenizer = encoded.ids, self._tokenizer
-        if tokenizer.dropout:
-            dropout = _dropout(self._folder, self._parse)
-            ids = dropout.apply(ids, texts, tokenizer.dropout, tokenizer.dropout_seed, held_out)
-        return Encoded(right_to_left(ids) if tokenizer.right_to_left else ids, encoded.has_control, bad)
+            with engine_lock, self._ban_on_failure():
+                ids, findings = self._router.encode(texts, lengths)
+                self.audit.observe(texts, lengths, ids)
+            has_control = findings.has_control
+            self.routed += len(np.unique(findings.doubts[:, 0]))
+        if chance := self.tokenizer.dropout:
+            ids = _dropout(self._folder, self.parse).apply(ids, texts, chance, self.tokenizer.dropout_seed, held_out)
+        return Encoded(_right_to_left(ids) if self.tokenizer.right_to_left else ids, has_control, bad)
 
     def finish(self) -> None:
+        """Complete the audit. The ids may be stored only after this."""
         if self._router is not None:
-            with self._banning():
-                self._audit.finish()
+            with self._ban_on_failure():
+                self.audit.finish()
 
     def _encode_again(self, text: bytes) -> Array:
         assert self._router is not None
-        return self._router.encode([text], lengths_of([text]))[0].ids.values
+        return self._router.encode([text], lengths_of([text]))[0].values
 
     @contextmanager
-    def _banning(self) -> Iterator[None]:
+    def _ban_on_failure(self) -> Iterator[None]:
         """A crash bans an engine too, but only in this build's cache, since the machine may be at fault."""
         try:
             yield
@@ -102,9 +94,41 @@ class ShardEncoder:
             if not is_engine_fault(error):
                 raise
             self._admission.ban(for_user=isinstance(error, Mismatch))
-            raise self._start_over() from error
+            raise self._failed_audit() from error
 
-    def _start_over(self) -> StaleStateError:
-        return StaleStateError(
-            f"The {self._tokenizer.engine} engine failed an audit. Its work is done again without it."
-        )
+    def _failed_audit(self) -> StaleStateError:
+        engine = self.tokenizer.engine
+        return StaleStateError(f"The {engine} engine failed an audit. Its work is done again without it.")
+
+
+def _right_to_left(ids: Ragged) -> Ragged:
+    mirror = np.repeat(ids.offsets[:-1] + ids.offsets[1:] - 1, ids.lengths)
+    return Ragged(ids.values[mirror - np.arange(len(ids.values))], ids.offsets)
+
+
+@keep_loaded
+def _router(folder: Path, fingerprint: str, name: str, parse: bool) -> "Router | None":
+    """None if the engine was admitted for the other mode, and fails in this one."""
+    from tokenmill.engine.tokenizers.guards.routing import Router
+
+    admission = Admission(folder, fingerprint, name, parse)
+    verdict = admission.verdict()
+    if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
+        return None
+    controls = list(TokenizerInfo.read(folder).controls)
+    return Router(engine, reference_in(folder, parse), verdict, controls, admission.extend)
+
+
+@keep_loaded
+def _control_scanner(folder: Path) -> "Scanner | None":
+    from tokenmill.engine.tokenizers.guards.scan import Scanner
+
+    controls = TokenizerInfo.read(folder).controls
+    return Scanner(controls, proven=True) if controls else None
+
+
+@keep_loaded
+def _dropout(folder: Path, parse: bool) -> "Dropout":
+    from tokenmill.engine.tokenizers.dropout import Dropout
+
+    return Dropout(reference_in(folder, parse))

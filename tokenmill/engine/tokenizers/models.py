@@ -4,12 +4,19 @@ Each loop takes parts laid end to end, and returns their ids and the offsets of 
 of each byte for a model that spells unknown characters in bytes, and is otherwise empty.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.tokenizers.compiled import ROOT, child, inlined, loop, value_at, width
+from tokenmill.engine.tokenizers.compiled import ROOT, child, inlined, loop, trie_of, value_at, width
 
-UNKNOWN_PENALTY = 10.0
+Model = Callable[[Array, Array], tuple[Array, ...]]
+"""One of the loops, with its vocabulary bound."""
+
+_UNKNOWN_PENALTY = 10.0
 _SHORT = 64
 
 
@@ -46,7 +53,7 @@ def _emit(
 
 @loop
 def wordpiece(
-    data: Array, offsets: Array, trie: Array, marker: Array, unknown: int, most_characters: int
+    data: Array, offsets: Array, trie: Array, marker: Array, unknown: int, max_characters: int
 ) -> tuple[Array, Array]:
     out, ends = np.empty(offsets[-1], np.uint32), np.zeros(len(offsets), np.int64)
     continuation = _walk(trie, ROOT, marker, 0, len(marker))
@@ -56,7 +63,7 @@ def wordpiece(
         characters = 0
         for position in range(start, end):
             characters += data[position] & 0xC0 != 0x80
-        token = 0 if characters <= most_characters else -1
+        token = 0 if characters <= max_characters else -1
         while start < end and token >= 0:
             node, position, token = ROOT if start == offsets[part] else continuation, start, -1
             while position < end and node != 0:
@@ -124,7 +131,7 @@ def _offer(tree: Array, gains: Array, leaves: int, symbol: int, gain: float) -> 
 
 
 @inlined
-def _plant(tree: Array, gains: Array, length: int) -> int:
+def _start_tree(tree: Array, gains: Array, length: int) -> int:
     """Start a tree over `length` symbols, and return its leaves: none if searching them all is quicker."""
     leaves = 0 if length <= _SHORT else _SHORT
     while 0 < leaves < length:
@@ -140,10 +147,10 @@ def _plant(tree: Array, gains: Array, length: int) -> int:
 def _best(tree: Array, gains: Array, leaves: int, length: int) -> int:
     if leaves:
         return tree[1]
-    best, most = 0, gains[0]
+    best, highest = 0, gains[0]
     for symbol in range(1, length):
         gain = gains[symbol]
-        best, most = symbol if gain > most else best, max(gain, most)
+        best, highest = symbol if gain > highest else best, max(gain, highest)
     return best
 
 
@@ -168,7 +175,7 @@ def bpe(
     for part in range(len(offsets) - 1):
         base, length = offsets[part], offsets[part + 1] - offsets[part]
         state = seeds[part] if dropout else 0
-        leaves = _plant(tree, gains, length)
+        leaves = _start_tree(tree, gains, length)
         symbol, last = 0, -1
         while symbol < length:
             end = symbol + width(data[base + symbol])
@@ -205,3 +212,43 @@ def bpe(
             symbol = end
         ends[part + 1] = size
     return out[:size], ends
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A SentencePiece model's ordinary pieces, as the loops take them."""
+
+    trie: Array
+    scores: Array
+    unknown: int
+    fallback: Array
+    ordinary: dict[str, int]
+
+    @classmethod
+    def of(cls, proto: Any) -> "Vocabulary":
+        pieces = proto.pieces
+        ordinary = {piece.piece: token for token, piece in enumerate(pieces) if piece.type == piece.NORMAL}
+        in_bytes = sorted((piece.piece, token) for token, piece in enumerate(pieces) if piece.type == piece.BYTE)
+        return cls(
+            trie_of(ordinary),
+            np.array([piece.score for piece in pieces], np.float64),
+            next(token for token, piece in enumerate(pieces) if piece.type == piece.UNKNOWN),
+            np.array([token for _, token in in_bytes], np.uint32),
+            ordinary,
+        )
+
+    def merge(self, data: Array, offsets: Array, dropout: float = 0, seeds: Any = ()) -> tuple[Array, Array]:
+        settings = (self.trie, self.scores, self.unknown, self.fallback)
+        return bpe(data, offsets, *settings, float(dropout), np.array(seeds, np.int64))
+
+    def unigram(self) -> Model:
+        unknown_score = self.scores[list(self.ordinary.values())].min() - _UNKNOWN_PENALTY
+        settings = (self.trie, self.scores, unknown_score, self.unknown, self.fallback)
+        return lambda data, offsets: unigram(data, offsets, *settings)
+
+
+def unigram_loop(pieces: list[tuple[str, float]], unknown: int) -> Model:
+    trie = trie_of({piece: token for token, (piece, _) in enumerate(pieces)})
+    scores = np.array([score for _, score in pieces], np.float64)
+    settings = (trie, scores, scores.min() - _UNKNOWN_PENALTY, unknown, np.empty(0, np.uint32))
+    return lambda data, offsets: unigram(data, offsets, *settings)

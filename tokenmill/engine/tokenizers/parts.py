@@ -5,32 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, lengths_of
 from tokenmill.engine.tokenizers.references import Reference
 
-_PART = 1 << 18
-
-
-def lengths_of(texts: list[bytes]) -> Array:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
-
-
-def no_ids(count: int = 0) -> Ragged:
-    return Ragged(np.empty(0, np.uint32), np.zeros(count + 1, np.int64))
-
-
-def replaced(ids: Ragged, indices: Array, others: Ragged) -> Ragged:
-    """The sequences, with `others` in the places that `indices` name."""
-    if not len(indices):
-        return ids
-    starts, lengths = ids.offsets[:-1].copy(), ids.lengths
-    starts[indices], lengths[indices] = others.offsets[:-1] + len(ids.values), others.lengths
-    return Ragged.from_lengths(gather(np.concatenate([ids.values, others.values]), starts, lengths), lengths)
-
-
-def rejoined(ids: Ragged, parts: list[list[bytes]]) -> Ragged:
-    """The ids of whole texts, given those of their parts."""
-    return Ragged(ids.values, ids.offsets[offsets_of([len(each) for each in parts])])
+_PART_SIZE = 1 << 18
 
 
 def encode_in_parts(
@@ -38,8 +16,8 @@ def encode_in_parts(
 ) -> Ragged:
     """Call `encode` on no more than about `batch` bytes at a time."""
     if not texts:
-        return no_ids()
-    if lengths.max() <= _PART:
+        return Ragged.from_lists([])
+    if lengths.max() <= _PART_SIZE:
         return _in_batches(encode, texts, lengths, batch)
     # Neither text nor ids are held twice: parts are cut as needed, and room that stays unwritten takes no memory.
     values, counts, used = np.empty(lengths.sum(), np.uint32), np.zeros(len(texts), np.int64), 0
@@ -53,7 +31,7 @@ def encode_in_parts(
 
 
 def encode_on_reference(reference: Reference, texts: list[bytes]) -> Ragged:
-    return encode_in_parts(reference.encode, texts, lengths_of(texts), reference, _PART)
+    return encode_in_parts(reference.encode, texts, lengths_of(texts), reference, _PART_SIZE)
 
 
 def _in_batches(encode: Callable[[list[bytes]], Ragged], texts: list[bytes], lengths: Array, batch: int) -> Ragged:
@@ -70,7 +48,7 @@ def _batches_of_parts(texts: list[bytes], reference: Reference) -> Iterator[tupl
     size = 0
     for index, text in enumerate(texts):
         for part in _cut(text, reference):
-            if parts and size + len(part) > _PART:
+            if parts and size + len(part) > _PART_SIZE:
                 yield owners, parts
                 owners, parts, size = [], [], 0
             owners.append(index)
@@ -80,8 +58,8 @@ def _batches_of_parts(texts: list[bytes], reference: Reference) -> Iterator[tupl
 
 
 def _cut(text: bytes, reference: Reference) -> Iterable[bytes]:
-    seams = reference.seams if len(text) > _PART else None
-    return seams.cut(text, range(_PART, len(text), _PART)) if seams else [text]
+    seams = reference.seams if len(text) > _PART_SIZE else None
+    return seams.cut(text, range(_PART_SIZE, len(text), _PART_SIZE)) if seams else [text]
 
 
 def too_long(texts: list[bytes], lengths: Array, reference: Reference) -> dict[int, str]:

@@ -20,7 +20,7 @@ BERT_FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Ca
 _UNICODE_FORMS = {"NFC", "NFD", "NFKC", "NFKD"}
 _LOCAL_NORMALIZERS = {*_UNICODE_FORMS, "Lowercase", "StripAccents", "BertNormalizer", "Precompiled", "Nmt"}
 _BLANK_SPLITTERS = {"BertPreTokenizer", "WhitespaceSplit", "Whitespace"}
-_UNICODE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD, _BLANKS = r"[^\r\n\p{L}\p{N}]?", r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -142,7 +142,7 @@ def seams_of_spec(spec: dict[str, Any]) -> Seams | None:
             return None
     if _splits_by_pattern(splitters):
         not_after |= {a for token in added for a, b in pairwise(token) if b in "\n。，"}
-        not_after |= set(_UNICODE_SPACES)
+        not_after |= set(WIDE_SPACES)
         cut_anywhere = not splitters[-1]["add_prefix_space"]
         return (
             None

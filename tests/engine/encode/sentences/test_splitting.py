@@ -1,7 +1,6 @@
 import dataclasses
 import re
 
-import numpy as np
 import pytest
 import sentencex
 from hypothesis import given
@@ -9,19 +8,14 @@ from hypothesis import strategies as st
 
 from tests.helpers.builds import sample_texts
 from tests.helpers.packing_plans import listed, make_job
-from tokenmill.engine.core.arrays import Ragged
+from tests.helpers.reference_tokenizers import resolve
 from tokenmill.engine.encode.sentences import punkt, splitting
-from tokenmill.engine.encode.units import sentences
+from tokenmill.engine.encode.units.sentences import Sentences
 from tokenmill.engine.recipe.job import Folders
-from tokenmill.engine.tokenizers import Encoded, resolve
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 AWKWARD = [*"ab.?!\"'()A 語。\n\r\t\x00\x0b\x1c\x1f\x85\xa0\xa8\u0105\u2028\u2029\u3000\u200d😀", "\n\n", ". ", "Mr. "]
 TEXTS = st.lists(st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=40).map("".join))
-
-
-class Bytes:
-    def encode(self, texts):
-        return Encoded(Ragged.from_lists(texts), np.zeros(len(texts), bool))
 
 
 @pytest.fixture(scope="module", params=["sentencex", "punkt"])
@@ -35,7 +29,7 @@ def split(request, tmp_path_factory):
 
     def run(texts, **options):
         recipe = make_job(**(options or {"format": "sentences"}), **choice).recipe
-        units = sentences.encode(dataclasses.replace(job, recipe=recipe), tokenizer, Bytes(), texts)
+        units = Sentences.of(dataclasses.replace(job, recipe=recipe)).encode(Encoder(tokenizer, parse=False), texts)
         found = iter(bytes(ids).decode() for ids in listed(units.ids))
         return [[next(found) for _ in range(count)] for count in units.counts]
 
@@ -75,7 +69,7 @@ def test_a_library_sees_bounded_pieces_and_each_character_a_few_times(split, mon
         splitting, "_aligned", lambda propose, piece: seen.append(len(piece)) or aligned(propose, piece)
     )
     assert "".join("".join(split([text])[0]).split()) == "".join(text.split())
-    assert max(seen) <= splitting._PIECE
+    assert max(seen) <= splitting._WINDOW
     assert sum(seen) <= 3 * len(text)
 
 
@@ -88,7 +82,7 @@ def test_a_long_text_splits_as_its_sentences_do(split, between):
 def test_borders_are_those_of_sentencex():
     texts = sample_texts(300)
     job = make_job(format="sentences")
-    found = [bytes(ids).decode() for ids in listed(sentences.encode(job, job.tokenizer, None, texts).ids)]
+    found = [bytes(ids).decode() for ids in listed(Sentences.of(job).encode(None, texts).ids)]
     expected = [sentence for text in texts for sentence in sentencex.segment("en", text) if sentence.strip()]
     assert [re.sub(r"\s+", " ", line) for line in found] == [" ".join(each.split()) for each in expected]
 
@@ -99,5 +93,5 @@ def test_a_no_break_space_before_a_full_stop(split, capfd):
 
 
 def test_a_panic_in_sentencex_loses_no_text(monkeypatch):
-    monkeypatch.setattr(splitting, "_WIDE_SPACES", "")
-    assert splitting.splitter_of(make_job(format="sentences"))("A\xa0.") == [3]
+    monkeypatch.setattr(splitting, "WIDE_SPACES", "")
+    assert splitting.sentencex_splitter("en")("A\xa0.") == [3]

@@ -7,7 +7,7 @@ renamed, and encoded by a tokenizer that knows its control tokens by the new nam
 import functools
 import re
 import secrets
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import msgspec
@@ -26,13 +26,13 @@ _BREAK, _ALIAS = f"x{secrets.token_hex(12)}x", f"y{secrets.token_hex(12)}y"
 
 class Controls:
     def __init__(self, renderer: Renderer, *, parse: bool) -> None:
-        self._renderer, self._parse = renderer, parse
-        self._pattern = any_of(renderer.controls)
+        self._renderer, self._parse, controls = renderer, parse, renderer.controls
+        self._pattern = any_of(controls)
         self._after_first = re.compile(f"(?={self._pattern.pattern})(?s:.)")
-        self._openings = any_of({each[:length] for each in renderer.controls for length in range(1, len(each))})
-        self._longest = max(map(len, renderer.controls), default=0)
-        self._aliases = {} if parse else {each: f"<{_ALIAS}{token}>" for each, token in renderer.controls.items()}
-        escaped = sorted(msgspec.json.encode(each)[1:-1] for each in renderer.controls)
+        self._openings = any_of({control[:stop] for control in controls for stop in range(1, len(control))})
+        self._longest = max(map(len, controls), default=0)
+        self._aliases = {} if parse else {control: f"<{_ALIAS}{token}>" for control, token in controls.items()}
+        escaped = sorted(msgspec.json.encode(control)[1:-1] for control in controls)
         # One pattern for each first byte, since only a common start is searched for quickly.
         self._in_json = [
             (first, re.compile(b"|".join(map(re.escape, group)))) for first, group in groupby(escaped, lambda x: x[0])
@@ -76,7 +76,7 @@ class Controls:
         if len(text.encode()) > self._reference.longest:
             raise BadConversation(f"it is over {self._reference.longest >> 20} MB long")
         edges = sorted({0, len(text), *(min(edge, len(text)) for span in spans for edge in span)})
-        pieces = [self._renamed(text[start:stop]) for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+        pieces = [self._renamed(text[start:stop]) for start, stop in pairwise(edges)]
         moved = dict(zip(edges, accumulate(map(len, pieces), initial=0), strict=True))
         ids, offsets = self._reference.encode_with_offsets("".join(pieces))
         bounds = np.array([moved[min(edge, len(text))] for span in spans for edge in span], np.int64).reshape(-1, 2)

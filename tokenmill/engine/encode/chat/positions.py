@@ -8,8 +8,9 @@ import re
 import msgspec
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array, Ragged, kernel, offsets_of, ranges
+from tokenmill.engine.core.arrays import Array, Ragged, kernel, lengths_of, offsets_of, ranges
 from tokenmill.engine.encode.chat.renderer import Renderer, TokenizerFile
+from tokenmill.engine.tokenizers.references.fast import piece_ids
 
 _PLAIN, _ADDED, _EATS_SPACE = 0, 1, 2
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -24,16 +25,14 @@ class Spellings:
     def __init__(self, renderer: Renderer) -> None:
         file = TokenizerFile.read(renderer.folder)
         spell = _byte_level if "ByteLevel" in str([file.pre_tokenizer, file.decoder]) else _metaspace
-        vocab = msgspec.json.decode(file.model.vocab)
-        pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
-        spellings = [_UNSPELLABLE] * (max([renderer.info.highest_id, *(each.id for each in file.added_tokens)]) + 1)
-        for piece, token in pieces.items():
+        spellings = [_UNSPELLABLE] * (max([renderer.info.highest_id, *(added.id for added in file.added_tokens)]) + 1)
+        for piece, token in piece_ids(msgspec.json.decode(file.model.vocab)).items():
             spellings[token] = spell(piece)
         kinds = np.full(len(spellings), _PLAIN, np.uint8)
         for added in file.added_tokens:
             spellings[added.id] = added.content.encode()
             kinds[added.id] = _EATS_SPACE if added.rstrip else _ADDED
-        self._table = _words(b"".join(spellings)), offsets_of(list(map(len, spellings))), kinds
+        self._table = _words(b"".join(spellings)), offsets_of(lengths_of(spellings)), kinds
 
     def locate(self, ids: Ragged, text: bytes, offsets: Array) -> tuple[Array, Array, Array]:
         """Each token's start and end among the joined texts' bytes, and whether each text's are proven."""

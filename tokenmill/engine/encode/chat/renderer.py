@@ -1,6 +1,5 @@
 """How one tokenizer writes conversations: its templates, and the tokens that give them their structure."""
 
-import functools
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,10 +11,10 @@ import jinja2
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.chat import replies
 from tokenmill.engine.encode.chat.replies import Replies, RepliesNotFound
 from tokenmill.engine.encode.chat.template import Span, Template
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources.readers.conversations import BadConversation, Conversation, is_parts
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 
@@ -49,43 +48,31 @@ def any_of(strings: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)")
 
 
-def renderer_of(job: Job) -> "Renderer":
-    recipe, tokenizer = job.recipe, job.tokenizer
-    return _renderer(
-        tokenizer.name, tokenizer.folder, job.chat_template, recipe.train_on, recipe.eos_token, recipe.chat_date
-    )
-
-
-@functools.lru_cache(2)
-def _renderer(*settings: Any) -> "Renderer":
-    return Renderer(*settings)
-
-
 class Renderer:
-    def __init__(self, name: str, folder: str, source: str, train_on: str, eos: str | None, day: date | None) -> None:
-        self.folder, self.info, self._train_on = Path(folder), TokenizerInfo.read(Path(folder)), train_on
+    def __init__(self, tokenizer: Tokenizer, source: str, train_on: str, eos: str | None, day: date | None) -> None:
+        """`source` and `eos` take the place of the tokenizer's own template and EOS."""
+        name, self.folder, self._train_on = tokenizer.name, Path(tokenizer.folder), train_on
+        self.info = TokenizerInfo.read(self.folder)
         if self.info.kind not in ("backend", "json"):
             raise TokenmillError(
                 f"--chat needs a Hugging Face tokenizer with a tokenizer.json, which {name} is not. "
                 "Give the model's Hub id or folder as --tokenizer."
             )
-        settings = msgspec.json.decode((self.folder / "tokenizer_config.json").read_bytes())
-        sources = {"default": source} if source else _saved_templates(self.folder, settings)
+        config = msgspec.json.decode((self.folder / "tokenizer_config.json").read_bytes())
+        sources = {"default": source} if source else _saved_templates(self.folder, config)
         if "default" not in sources:
             raise TokenmillError(
                 f"The tokenizer {name} has no chat template. Give one with --chat-template FILE, "
                 "or use the tokenizer of an instruction-tuned model."
             )
-        self.prints_date = any("strftime_now" in each for each in sources.values())
+        self.prints_date = any("strftime_now" in text for text in sources.values())
         added = TokenizerFile.read(self.folder).added_tokens
         marks = any_of(token.content for token in added if not token.content.isspace())
-        variables = _token_variables(settings) | ({"eos_token": eos} if eos else {})
+        variables = _token_variables(config) | ({"eos_token": eos} if eos else {})
         try:
             self._templates = {
-                kind: _StudiedTemplate(
-                    Template(each, variables, day or date.today()), marks, variables, train_on != "all"
-                )
-                for kind, each in sources.items()
+                kind: _StudiedTemplate(text, variables, day or date.today(), marks, masked=train_on != "all")
+                for kind, text in sources.items()
             }
         except jinja2.TemplateSyntaxError as error:
             raise TokenmillError(f"Line {error.lineno} of the chat template is not Jinja: {error.message}") from None
@@ -120,8 +107,8 @@ class Renderer:
 class _StudiedTemplate:
     """One template, and what made-up conversations show of it."""
 
-    def __init__(self, template: Template, marks: re.Pattern[str], variables: dict[str, str], masked: bool) -> None:
-        self.template = template
+    def __init__(self, source: str, variables: dict[str, str], day: date, marks: re.Pattern[str], masked: bool) -> None:
+        self.template = template = Template(source, variables, day)
         try:
             opening, text = [], template.render(replies.PLAIN).text
         except BadConversation:
@@ -135,33 +122,33 @@ class _StudiedTemplate:
         self.turn_marks = [mark for mark in marks.findall(between) if "think" not in mark.lower()]
         self.takes_parts = False
         with suppress(BadConversation):
-            parts = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in replies.PLAIN]
+            parts = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in replies.PLAIN]
             written = template.render(opening + parts).text
-            self.takes_parts = "'type'" not in written and all(each["content"] in written for each in replies.PLAIN)
+            self.takes_parts = "'type'" not in written and all(turn["content"] in written for turn in replies.PLAIN)
 
 
 def _with_parts_joined(conversation: Conversation) -> Conversation:
     """A template that expects strings would print a list of parts as Python does, or drop it."""
-    messages = [
-        each | {"content": "".join(part["text"] for part in each["content"])} if is_parts(each.get("content")) else each
-        for each in conversation.messages
-    ]
+    messages = list(conversation.messages)
+    for index, message in enumerate(messages):
+        if is_parts(message.get("content")):
+            messages[index] = message | {"content": "".join(part["text"] for part in message["content"])}
     return Conversation(messages, conversation.tools)
 
 
-def _saved_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    saved = settings.get("chat_template") or []
-    found = {"default": saved} if isinstance(saved, str) else {each["name"]: each["template"] for each in saved}
+def _saved_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    saved = config.get("chat_template") or []
+    found = {"default": saved} if isinstance(saved, str) else {item["name"]: item["template"] for item in saved}
     files = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
     found |= {kind: (folder / file).read_text("utf-8") for kind, file in files.items() if (folder / file).is_file()}
     return {kind: found[kind] for kind in files if kind in found}
 
 
-def _token_variables(settings: dict[str, Any]) -> dict[str, str]:
+def _token_variables(config: dict[str, Any]) -> dict[str, str]:
     """bos_token and its like."""
-    named = {key: value for key, value in settings.items() if key.endswith("_token")}
+    named = {key: value for key, value in config.items() if key.endswith("_token")}
     for group in ("extra_special_tokens", "model_specific_special_tokens"):
-        if isinstance(settings.get(group), dict):
-            named |= settings[group]
+        if isinstance(config.get(group), dict):
+            named |= config[group]
     named = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
     return {key: value for key, value in named.items() if isinstance(value, str)}

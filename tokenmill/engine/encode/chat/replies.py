@@ -54,17 +54,17 @@ class Replies:
                 raise RepliesNotFound("its generation tags do not enclose them")
             return
         plain = [Conversation(PLAIN), Conversation([SYSTEM, *PLAIN])]
-        with_tools = [_with_tools(opening, each) for each in ({"q": _ARGUMENT}, f'{{"q": "{_ARGUMENT}"}}')]
+        with_tools = [_with_tools(opening, arguments) for arguments in ({"q": _ARGUMENT}, f'{{"q": "{_ARGUMENT}"}}')]
         finders = self._noted_turns, self._growing_turns
         for self._finder in finders:
             with suppress(BadConversation):
-                if self._learn(opening) and all(self._proves(self._finder, each) for each in plain):
+                if self._learn(opening) and all(self._proves(self._finder, example) for example in plain):
                     break
         else:
             raise RepliesNotFound("it does not write each of them as a turn of its own")
-        proven = (finder for finder in finders if all(self._proves(finder, each) for each in with_tools))
+        proven = (finder for finder in finders if all(self._proves(finder, example) for example in with_tools))
         self._tool_finder = next(proven, None)
-        self._omits_calls = all(self._omits_call(each) for each in with_tools)
+        self._omits_calls = all(self._omits_call(example) for example in with_tools)
 
     def find(self, conversation: Conversation, rendering: Rendering, *, last: bool = False) -> list[Span]:
         if self._template.has_tags:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Mapping
 from datetime import date
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
@@ -13,10 +14,12 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.sources.readers.conversations import BadConversation, Message
 
 Span = tuple[int, int]
 
+_MAX_SIZE = 1 << 20
 # With their spaces, these are names that no template can write.
 _TRACE, _NOTE_TURN = "the trace", "note turn"
 _BUFFERED = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock)
@@ -74,6 +77,17 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._verdicts[key]
 
 
+def read_template(path: Path) -> str:
+    if not path.is_file():
+        raise TokenmillError(f"There is no file at --chat-template {str(path)[:200]}. Check the path.")
+    if not 0 < path.stat().st_size <= _MAX_SIZE:
+        raise TokenmillError(f"{path} is empty or over 1 MB, so it is no chat template. Check --chat-template.")
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise TokenmillError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def _to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
@@ -128,7 +142,7 @@ class Template:
         at = [0, *accumulate(map(len, trace.blocks))]
         turns = [
             (at[start], at[stop])
-            for (start, is_reply), (stop, _) in zip(trace.turns, trace.turns[1:], strict=False)
+            for (start, is_reply), (stop, _) in pairwise(trace.turns)
             if is_reply and at[start] < at[stop]
         ]
         return Rendering(text, turns, [(at[block], at[block] + length) for block, length in trace.tags])

@@ -1,5 +1,6 @@
 """Punkt's parameters, NLTK's or trained. They go into the store, whose key then names them in the tokens' key."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.languages import PUNKT_NAMES
+from tokenmill.engine.recipe.settings import Settings
 from tokenmill.engine.sources import Shard
 from tokenmill.engine.storage import store
 
@@ -113,16 +115,11 @@ def with_punkt(job: Job, texts: Iterable[str] = ()) -> Job:
     return replace(job, punkt=_train_on(job, _lowest([[text[:4000].encode() for text in texts]])).key)
 
 
-_tokenizers: dict[str, Any] = {}
-
-
-def tokenizer_of(job: Job) -> Any:
+@functools.lru_cache(1)
+def tokenizer_of(settings: Settings, key: str) -> Any:
     from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
-    if job.punkt not in _tokenizers:
-        saved, parameters = _load(job, job.punkt, _Parameters), PunktParameters()
-        # A Counter, since NLTK's defaultdict would grow by every new word that it is asked about.
-        vars(parameters).update(msgspec.structs.asdict(saved), ortho_context=Counter(saved.ortho_context))
-        _tokenizers.clear()
-        _tokenizers[job.punkt] = PunktSentenceTokenizer(parameters)
-    return _tokenizers[job.punkt]
+    saved, parameters = _load(settings, key, _Parameters), PunktParameters()
+    # A Counter, since NLTK's defaultdict would grow by every new word that it is asked about.
+    vars(parameters).update(msgspec.structs.asdict(saved), ortho_context=Counter(saved.ortho_context))
+    return PunktSentenceTokenizer(parameters)

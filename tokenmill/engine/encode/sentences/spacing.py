@@ -15,7 +15,7 @@ def _spaces() -> Array:
 
 
 def trimmed(text: Array, lengths: Array) -> tuple[Array, Array]:
-    """Where consecutive stretches of so many characters start and stop in bytes, without their outer whitespace."""
+    """Where consecutive sentences of so many characters start and stop in bytes, without their outer whitespace."""
     return _trim(text, lengths, _spaces())
 
 
@@ -39,11 +39,11 @@ def _trim(text: Array, lengths: Array, spaces: Array) -> tuple[Array, Array]:
         start, missing = at, lengths[index]
         # Step over as many bytes as characters are missing, until none of them is a continuation byte.
         while missing:
-            stretch = text[at : at + missing]
-            at += len(stretch)
+            skipped = text[at : at + missing]
+            at += len(skipped)
             missing = 0
-            for position in range(len(stretch)):
-                missing += stretch[position] & 0xC0 == 0x80
+            for position in range(len(skipped)):
+                missing += skipped[position] & 0xC0 == 0x80
         while at < len(text) and text[at] & 0xC0 == 0x80:
             at += 1
 

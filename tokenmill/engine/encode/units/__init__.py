@@ -1,18 +1,18 @@
-"""Ways to turn a column's values into stored units. Each is a module, found by `Recipe.units`."""
+"""Ways to turn a column's values into stored units. Each is a module with a KIND, found by `Recipe.units`."""
 
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
 
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.core.documents import scramble
-from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder
+from tokenmill.engine.recipe.settings import Settings
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 _HUGE_TEXT, _KEPT_START = 4 << 20, 200
 
@@ -29,6 +29,8 @@ class Units:
     """Per record: `hash_texts` of what it says."""
     has_control: Array
     """Per record: whether it holds a control string."""
+    text_size: int
+    """In bytes."""
     added: Array | None = None
     """Per record: how many of its tokens are not the tokenizer's."""
     mask: Array | None = None
@@ -36,26 +38,30 @@ class Units:
     bad: dict[int, str] = field(default_factory=dict)
     """What is wrong with each bad record."""
     dropped: dict[str, Array] = field(default_factory=dict)
-    """By reason: which records to drop. A record may be marked for one reason only."""
-    tallies: dict[str, int] = field(default_factory=dict)
-    """Further counts for the ledger, by dotted name."""
+    """By reason: which records to drop. Each counts under its first reason."""
 
 
-class UnitKind(Protocol):
-    def settings(self, job: Job) -> object:
-        """All that changes the units, besides the text and `Tokenizer.identity`."""
+class UnitKind(Settings, frozen=True):
+    """Its fields are all that changes the units, besides the text and the encoder."""
 
-    def encode(
-        self, job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[Any], held_out: Array | None = None
-    ) -> Units:
+    framed: ClassVar[bool] = False
+    """Whether it stores the tokenizer's prefix, suffix and EOS. Otherwise its encoder's tokenizer lacks them."""
+
+    @classmethod
+    def prepare(cls, job: Job) -> Job:
+        """Fix what must stay the same for a whole build, or refuse the job before any work."""
+        return job
+
+    def encode(self, encoder: Encoder, values: list[Any], held_out: Array | None = None) -> Units:
         """Encode texts, in which a blank that is not kept is "", or else whole chat records.
 
         The records that `held_out` marks get no dropout.
         """
+        raise NotImplementedError
 
 
-def unit_kind(job: Job) -> UnitKind:
-    return cast(UnitKind, import_module(f"{__name__}.{job.recipe.units}"))
+def unit_kind(recipe: Recipe) -> type[UnitKind]:
+    return import_module(f"{__name__}.{recipe.units}").KIND
 
 
 def by_record(bad: dict[int, str], firsts: Array) -> dict[int, str]:

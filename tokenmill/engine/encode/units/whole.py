@@ -3,46 +3,44 @@
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, kernel
-from tokenmill.engine.core.tokenizer import Tokenizer
-from tokenmill.engine.encode.units import Units, hash_texts, take_as_utf8
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers import Encoder
+from tokenmill.engine.encode.units import UnitKind, Units, hash_texts, take_as_utf8
+from tokenmill.engine.tokenizers.encoder import Encoder
 
 
-def settings(job: Job) -> object:
-    return [(each.prefix, each.suffix, each.eos if job.recipe.eos else None) for each in job.tokenizers]
+class WholeTexts(UnitKind, frozen=True):
+    dtype: str
+    keep_blank: str
+    framed = True
+
+    def encode(self, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
+        return self._encode(encoder, values, held_out, encoder.tokenizer.eos)
+
+    def _encode(self, encoder: Encoder, values: list[str], held_out: Array | None, eos: int | None) -> Units:
+        texts = take_as_utf8(values)
+        encoded = encoder.encode(texts, held_out)
+        hashes, size = hash_texts(texts), sum(map(len, texts))
+        del texts  # A very long document has no room for these beside two copies of its ids.
+        ids, prefix, suffix = encoded.ids, encoder.tokenizer.prefix, encoder.tokenizer.suffix
+        has_ids = ids.lengths > 0
+        kept = has_ids | (self.keep_blank != "none" and bool(prefix or suffix))
+        if self.keep_blank == "whitespace":
+            kept &= np.array(list(map(bool, values)), bool)
+
+        needs_eos = kept & (eos is not None)
+        if suffix:
+            needs_eos &= suffix[-1] != eos
+        else:
+            needs_eos[has_ids] &= ids.values[ids.offsets[1:][has_ids] - 1] != eos
+
+        lengths = (ids.lengths + len(prefix) + len(suffix) + needs_eos)[kept]
+        framed = np.empty(lengths.sum(), self.dtype)
+        ending = np.array([*suffix, eos or 0], np.uint32)
+        _frame(ids.values, ids.offsets, kept, np.array(prefix, np.uint32), ending, needs_eos, framed)
+        ids = Ragged.from_lengths(framed, lengths)
+        return Units(ids, kept, hashes, encoded.has_control, size, added=needs_eos, bad=encoded.bad)
 
 
-def encode(job: Job, tokenizer: Tokenizer, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
-    texts = take_as_utf8(values)
-    encoded = encoder.encode(texts, held_out)
-    hashes, size = hash_texts(texts), sum(map(len, texts))
-    del texts  # A very long document has no room for these beside two copies of its ids.
-    ids, prefix, suffix = encoded.ids, tokenizer.prefix, tokenizer.suffix
-    has_ids = ids.lengths > 0
-    kept = has_ids | (job.recipe.keep_blank != "none" and bool(prefix or suffix))
-    if job.recipe.keep_blank == "whitespace":
-        kept &= np.array(list(map(bool, values)), bool)
-
-    needs_eos = kept & job.recipe.eos
-    if suffix:
-        needs_eos &= suffix[-1] != tokenizer.eos
-    else:
-        needs_eos[has_ids] &= ids.values[ids.offsets[1:][has_ids] - 1] != tokenizer.eos
-
-    lengths = (ids.lengths + len(prefix) + len(suffix) + needs_eos)[kept]
-    framed = np.empty(lengths.sum(), job.dtype)
-    ending = np.array([*suffix, tokenizer.eos or 0], np.uint32)
-    _frame(ids.values, ids.offsets, kept, np.array(prefix, np.uint32), ending, needs_eos, framed)
-    return Units(
-        Ragged.from_lengths(framed, lengths),
-        kept,
-        hashes,
-        encoded.has_control,
-        needs_eos,
-        bad=encoded.bad,
-        tallies={"bytes.text": size},
-    )
+KIND = WholeTexts
 
 
 @kernel

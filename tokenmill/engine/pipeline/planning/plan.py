@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from tokenmill.engine import tokenizers
 from tokenmill.engine.core.disk import nearest_existing
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import FileSet, Stream
@@ -30,6 +29,8 @@ from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import list_all, list_source, without_own_output
 from tokenmill.engine.storage.cache import is_cache
 from tokenmill.engine.storage.previous import Previous
+from tokenmill.engine.tokenizers.resolving import resolve_columns
+from tokenmill.engine.tokenizers.settings import settings_by_column
 
 _START_SECONDS = 4  # For Prefect to start and to exit.
 _DISK_BYTES_PER_SECOND = 500e6
@@ -93,7 +94,7 @@ def make_plan(recipe: Recipe, cores: int) -> Plan:
             job = _with_stand_in(job)
         found = None
         with _noting(plan, unread):
-            found = tokenizers.resolve(job)
+            found = resolve_columns(settings_by_column(job))
         if found:
             plan.engine = "+".join(dict.fromkeys(tokenizer.engine for tokenizer in found))
             with _noting(plan):

@@ -2,79 +2,64 @@
 
 from pathlib import Path
 
-from msgspec import Struct
-
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.tokenizer import REFERENCE
 from tokenmill.engine.tokenizers.cache import TokenizerCache
 from tokenmill.engine.tokenizers.card import TokenizerInfo
-from tokenmill.engine.tokenizers.contract import REFERENCE
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
+from tokenmill.engine.tokenizers.guards import Verdict
+from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, reference_in
 
 _PROBE_VERSION = 4
 
 
-class Verdict(Struct, kw_only=True):
-    refusal: str | None = None
-    """Why the engine may not run this tokenizer at all."""
-    pages: list[int] = []
-    """The pages of 256 code points that have been probed."""
-    characters: list[int] = []
-    strings: list[str] = []
-    """The code points and added tokens that must go to the reference."""
-
-
 class Admission:
-    """One engine on one tokenizer."""
+    """The verdict on one engine with one tokenizer in one mode, and its ban in both."""
 
-    def __init__(self, folder: Path, fingerprint: str, engine: str) -> None:
-        self._folder, self._engine, self._cache = folder, engine, TokenizerCache(folder.parent)
-        self._key = key_of(fingerprint, engine, engine_module(engine).VERSION)
+    def __init__(self, folder: Path, fingerprint: str, engine: str, parse: bool) -> None:
+        self._folder, self._engine, self._parse, self._cache = folder, engine, parse, TokenizerCache(folder.parent)
+        key = key_of(fingerprint, engine, engine_module(engine).VERSION)
+        self._verdict_name, self._ban_name = f"{key_of(key, _PROBE_VERSION, parse)}.verdict", f"{key}.ban"
 
-    def verdict(self, *, parse: bool) -> Verdict:
-        name = self._verdict_name(parse)
-        if verdict := self._cache.read(name, Verdict):
+    def verdict(self) -> Verdict:
+        if verdict := self._cache.read(self._verdict_name, Verdict):
             return verdict
-        with self._cache.lock(name):
-            if verdict := self._cache.read(name, Verdict):
+        with self._cache.lock(self._verdict_name):
+            if verdict := self._cache.read(self._verdict_name, Verdict):
                 return verdict
             try:
-                verdict = self._probe(parse)
+                verdict = self._probe()
             except BaseException as error:
                 if not is_engine_fault(error):
                     raise
                 # Not kept, since the cause may lie with this machine.
                 return Verdict(refusal=f"failed: {str(error).partition(chr(10))[0][:100]}")
-            self._cache.write(name, verdict)
+            self._cache.write(self._verdict_name, verdict)
         return verdict
 
-    def extend(self, pages: list[int], failed: list[int], *, parse: bool) -> None:
+    def extend(self, pages: list[int], failed: list[int]) -> None:
         """Keep the result for more pages. If two workers do so at once, one's pages are just probed again."""
-        name = self._verdict_name(parse)
-        if verdict := self._cache.read(name, Verdict):
+        if verdict := self._cache.read(self._verdict_name, Verdict):
             verdict.pages = sorted({*verdict.pages, *pages})
             verdict.characters = sorted({*verdict.characters, *failed})
-            self._cache.write(name, verdict)
-
-    def _verdict_name(self, parse: bool) -> str:
-        return f"{key_of(self._key, _PROBE_VERSION, parse)}.verdict"
-
-    def _probe(self, parse: bool) -> Verdict:
-        from tokenmill.engine.tokenizers.guards.probe import probe
-        from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, reference_in
-
-        engine = engine_in(self._folder, parse, self._engine)
-        if engine is None:
-            return Verdict(refusal="does not run this kind of tokenizer")
-        with engine_lock:
-            return probe(engine, reference_in(self._folder, parse), TokenizerInfo.read(self._folder))
+            self._cache.write(self._verdict_name, verdict)
 
     @property
     def banned(self) -> bool:
-        return bool(self._cache.read(f"{self._key}.ban", bool))
+        return bool(self._cache.read(self._ban_name, bool))
 
     def ban(self, *, for_user: bool) -> None:
-        self._cache.write(f"{self._key}.ban", True, for_user=for_user)
+        self._cache.write(self._ban_name, True, for_user=for_user)
+
+    def _probe(self) -> Verdict:
+        from tokenmill.engine.tokenizers.guards.probe import probe  # Loads Numba.
+
+        engine = engine_in(self._folder, self._parse, self._engine)
+        if engine is None:
+            return Verdict(refusal="does not run this kind of tokenizer")
+        with engine_lock:
+            return probe(engine, reference_in(self._folder, self._parse), TokenizerInfo.read(self._folder))
 
 
 def is_engine_fault(error: BaseException) -> bool:
@@ -88,10 +73,10 @@ def admit(folder: Path, fingerprint: str, *, parse: bool) -> tuple[str, list[str
     """The best engine that has passed the probe and never failed an audit, and notes for the summary."""
     notes, refusals = [], []
     for name in engine_names():
-        admission = Admission(folder, fingerprint, name)
+        admission = Admission(folder, fingerprint, name, parse)
         if admission.banned:
             notes.append(f"The {name} engine failed an audit with this tokenizer, so none of its ids are used.")
-        elif refusal := admission.verdict(parse=parse).refusal:
+        elif refusal := admission.verdict().refusal:
             refusals.append(f"{name} {refusal}")
         else:
             return name, notes

@@ -13,12 +13,12 @@ from tokenmill.engine.tokenizers.references import Reference
 
 SHARE_OF_BYTES = 0.001
 # A fault in one document of a hundred escapes this many once in 23,000 builds.
-TEXTS_A_BUILD = 1000
-_LONGEST_WHOLE = 16 << 10
+TEXTS_PER_BUILD = 1000
+_MAX_WHOLE_TEXT = 16 << 10
 _WINDOW = 2 << 10
-_SEARCHED = 1 << 20
+_SEARCH_SIZE = 1 << 20
 # The reference is twice as fast once its tables are in the processor's cache.
-_CHECKED_AT_ONCE = 1 << 18
+_BYTES_PER_CHECK = 1 << 18
 
 
 class Mismatch(Exception):
@@ -31,18 +31,19 @@ class Audit:
     def __init__(self, reference: Reference, encode: Callable[[bytes], Array], seed: str, share: float) -> None:
         self._reference, self._encode = reference, encode
         self._random = np.random.default_rng(xxhash.xxh3_64_intdigest(seed.encode()))
-        self._quota = max(1, math.ceil(TEXTS_A_BUILD * min(share, 1)))
+        self._quota = max(1, math.ceil(TEXTS_PER_BUILD * min(share, 1)))
         self._drawn: list[tuple[float, bytes, bytes]] = []
-        """A heap of the texts with the highest lots so far, and their ids. It fills whatever the shard's size."""
+        """A heap of the texts with the highest draws so far, and their ids. It fills whatever the shard's size."""
         self._waiting: list[tuple[bytes, bytes]] = []
         self._waiting_size = 0
         self._owed = 0.0
+        """Bytes by which the sample falls short of its share."""
         self.count = 0
 
     def observe(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
         self._draw_texts(texts, lengths, ids)
         self._draw_bytes(texts, lengths, ids)
-        if self._waiting_size > _CHECKED_AT_ONCE:
+        if self._waiting_size > _BYTES_PER_CHECK:
             self._check_waiting()
 
     def finish(self) -> None:
@@ -51,19 +52,19 @@ class Audit:
         self._check_waiting()
 
     def _draw_texts(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
-        lots = self._random.random(len(texts))
-        winners = np.flatnonzero(lots > (self._drawn[0][0] if len(self._drawn) == self._quota else -1))
-        for index in winners[np.argsort(-lots[winners])[: self._quota]].tolist():
+        draws = self._random.random(len(texts))
+        highest = np.flatnonzero(draws > (self._drawn[0][0] if len(self._drawn) == self._quota else -1))
+        for index in highest[np.argsort(-draws[highest])[: self._quota]].tolist():
             if len(self._drawn) == self._quota:
-                if lots[index] <= self._drawn[0][0]:
+                if draws[index] <= self._drawn[0][0]:
                     break
                 self._owed += len(heapq.heappop(self._drawn)[1])
-            if lengths[index] > _LONGEST_WHOLE:
+            if lengths[index] > _MAX_WHOLE_TEXT:
                 # Too large to hold on to.
                 self._check_long(texts[index], ids[index])
-                heapq.heappush(self._drawn, (lots[index], b"", b""))
+                heapq.heappush(self._drawn, (draws[index], b"", b""))
             else:
-                heapq.heappush(self._drawn, (lots[index], texts[index], ids[index].tobytes()))
+                heapq.heappush(self._drawn, (draws[index], texts[index], ids[index].tobytes()))
                 self._owed -= lengths[index]
 
     def _draw_bytes(self, texts: list[bytes], lengths: Array, ids: Ragged) -> None:
@@ -72,12 +73,12 @@ class Audit:
         while self._owed > 0 and total:
             positions = self._random.integers(total, size=math.ceil(self._owed * len(texts) / total))
             for index in sorted(set(np.searchsorted(np.cumsum(lengths), positions, "right").tolist())):
-                if lengths[index] > _LONGEST_WHOLE:
+                if lengths[index] > _MAX_WHOLE_TEXT:
                     self._check_long(texts[index], ids[index])
                 else:
-                    self._put_aside(texts[index], ids[index])
+                    self._queue(texts[index], ids[index])
 
-    def _put_aside(self, text: bytes, ids: Array) -> None:
+    def _queue(self, text: bytes, ids: Array) -> None:
         self._waiting.append((text, ids.tobytes()))
         self._waiting_size += len(text)
         self._owed -= len(text)
@@ -90,16 +91,16 @@ class Audit:
             raise Mismatch
 
     def _check_long(self, text: bytes, ids: Array) -> None:
-        """Check a long text's start, its end and a stretch between, each cut out at seams."""
+        """Check a long text's start, its end and a window between, each cut out at seams."""
         middle = int(self._random.integers(2 * _WINDOW, len(text) - 5 * _WINDOW))
         near = (_WINDOW, middle, middle + _WINDOW, len(text) - _WINDOW)
         seams = self._reference.seams
         cuts = [seams.find(text, position, position + _WINDOW) for position in near] if seams else []
         found = [cut for cut in cuts if cut is not None]
         if seams is None or len(found) < len(near):
-            # Nothing says which ids belong to a stretch, so it is encoded again by itself.
-            stretch = text[middle : middle + 3 * _WINDOW].decode(errors="ignore").encode()
-            self._put_aside(stretch, self._encode(stretch))
+            # Nothing says which ids belong to a window, so it is encoded again by itself.
+            window = text[middle : middle + 3 * _WINDOW].decode(errors="ignore").encode()
+            self._queue(window, self._encode(window))
             return
         windows = [text[: found[0]], text[found[1] + seams.skipped : found[2]], text[found[3] + seams.skipped :]]
         expected = self._reference.encode(windows)
@@ -108,7 +109,8 @@ class Audit:
         self._owed -= sum(map(len, windows))
         whole = ids.view(np.uint8).data
         # Searched a piece at a time, since a copy of all the ids may be very large.
-        pieces = (whole[at : at + _SEARCHED + len(inside)].tobytes() for at in range(0, len(whole) + 1, _SEARCHED))
+        starts = range(0, len(whole) + 1, _SEARCH_SIZE)
+        pieces = (whole[start : start + _SEARCH_SIZE + len(inside)].tobytes() for start in starts)
         ends_match = whole[: len(head)] == head and whole[len(whole) - len(tail) :] == tail
         if not (ends_match and any(inside in piece for piece in pieces)):
             raise Mismatch

@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array, Ragged, group_sums
+from tokenmill.engine.core.arrays import Array, Ragged, group_sums, lengths_of
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine
-from tokenmill.engine.tokenizers.guards.admission import Verdict
+from tokenmill.engine.tokenizers.guards import Verdict
 from tokenmill.engine.tokenizers.guards.scan import PAGE, Scanner
-from tokenmill.engine.tokenizers.parts import encode_on_reference, lengths_of
+from tokenmill.engine.tokenizers.parts import encode_on_reference
 from tokenmill.engine.tokenizers.references import Reference
 
 # The alphabets of Europe and the Near East, and common punctuation. Each other page is probed when a text first
@@ -35,7 +35,7 @@ _FRAGMENTS = (
 )  # fmt: skip
 
 
-def differing(ids: Ragged, expected: Ragged) -> Array:
+def _differing(ids: Ragged, expected: Ragged) -> Array:
     """The indices of the sequences that are not equal."""
     if np.array_equal(ids.offsets, expected.offsets) and np.array_equal(ids.values, expected.values):
         return np.empty(0, np.int64)
@@ -47,7 +47,7 @@ def differing(ids: Ragged, expected: Ragged) -> Array:
 
 
 def _failures(engine: Engine, reference: Reference, texts: list[bytes]) -> Array:
-    return differing(engine.encode(texts), encode_on_reference(reference, texts)) if texts else np.empty(0, int)
+    return _differing(engine.encode(texts), encode_on_reference(reference, texts)) if texts else np.empty(0, int)
 
 
 def _failing(engine: Engine, reference: Reference, strings: list[str], contexts: tuple[str, ...]) -> list[str]:

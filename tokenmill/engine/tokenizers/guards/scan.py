@@ -53,9 +53,9 @@ def _scan(
                 while starts[text + 1] <= at:
                     text += 1
                 held[text] |= found & _CONTROL != 0
-                place = (at - starts[text]) // GRAIN * GRAIN
-                if found & _DOUBTED and (count == 0 or doubts[count - 1, 0] != text or doubts[count - 1, 1] != place):
-                    doubts[count, 0], doubts[count, 1] = text, place
+                grain = (at - starts[text]) // GRAIN * GRAIN
+                if found & _DOUBTED and (count == 0 or doubts[count - 1, 0] != text or doubts[count - 1, 1] != grain):
+                    doubts[count, 0], doubts[count, 1] = text, grain
                     count += 1
     return doubts[:count]
 

@@ -9,10 +9,10 @@ import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.tokenizers.card import ROLES, TokenizerInfo
-from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA
 
-ROLE_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+CONFIG = "tokenizer_config.json"
+ROLE_FILES = ("special_tokens_map.json", CONFIG)
 TEMPLATE = "chat_template.jinja"
 
 _BERT_ROLES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -79,6 +79,18 @@ def save_bert_vocabulary(path: Path, folder: Path, *, lowercase: bool) -> None:
     _save_spec(path, folder, spec, _BERT_ROLES)
 
 
+def record_wanted_bos(published: Path, folder: Path) -> None:
+    """Record that the config `published` with a tokenizer asks for BOS. transformers 5 ignores and drops that key."""
+    info = TokenizerInfo.read(folder)
+    if info.prefix or "bos" not in info.roles or not published.is_file():
+        return
+    if json.loads(published.read_bytes()).get("add_bos_token") is True:
+        msgspec.structs.replace(info, asks_for_bos=True).write(folder)
+        # The folder is published with the data, and may be given as --tokenizer.
+        settings = json.loads((folder / CONFIG).read_bytes()) | {"add_bos_token": True}
+        (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+
+
 def _save_spec(origin: Path, folder: Path, spec: dict[str, Any], names: dict[str, str]) -> None:
     vocab = spec["model"]["vocab"]
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
@@ -88,7 +100,7 @@ def _save_spec(origin: Path, folder: Path, spec: dict[str, Any], names: dict[str
 
 
 def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: Any = None) -> None:
-    """Write the info for the folder's tokenizer.json, and the settings with which AutoTokenizer opens it."""
+    """Describe the folder's tokenizer.json, and write the config with which AutoTokenizer opens it."""
     from tokenmill.engine.tokenizers.references import fast
 
     try:
@@ -104,7 +116,8 @@ def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: 
     prefix, suffix = fast.surroundings(spec)
     names = {role: name for role, name in names.items() if isinstance(name, str) and name in vocab}
     # What the tokenizer itself puts around a text fills the roles that nothing names.
-    roles = ({"bos": prefix[0]} if prefix and "cls" not in names else {}) | {r: vocab[n] for r, n in names.items()}
+    roles = {"bos": prefix[0]} if prefix and "cls" not in names else {}
+    roles |= {role: vocab[name] for role, name in names.items()}
     if suffix and not {"eos", "sep"} & roles.keys():
         roles["eos"] = suffix[-1]
     unknown = spec["model"].get("unk_id", vocab.get(spec["model"].get("unk_token")))
@@ -123,7 +136,7 @@ def _describe(origin: Path, folder: Path, names: dict[str, Any], chat_template: 
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     if chat_template:
         settings["chat_template"] = chat_template
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+    (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
 
 
 def _read_text(path: Path) -> str:

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.retries import with_retries
+from tokenmill.engine.storage.hub_access import fault_in
 from tokenmill.engine.tokenizers.cache import TokenizerCache
 
 _TRUSTED_SECONDS = 600
@@ -31,9 +33,6 @@ def revision_of(name: str, cache: TokenizerCache) -> Revision:
     known = cache.read(record, Revision)
     if known and known.endpoint == endpoint and 0 <= time.time() - known.asked_at < _TRUSTED_SECONDS:
         return known
-
-    from tokenmill.engine.core.retries import with_retries
-
     revision = with_retries(lambda: _ask(name, known, endpoint))
     cache.write(record, revision)
     return revision
@@ -42,8 +41,6 @@ def revision_of(name: str, cache: TokenizerCache) -> Revision:
 def _ask(name: str, known: Revision | None, endpoint: str) -> Revision:
     import huggingface_hub as hub
     from huggingface_hub import errors
-
-    from tokenmill.engine.storage.hub_access import fault_in
 
     try:
         fetched = known.commit if known else _cached_commit(name)

@@ -4,34 +4,24 @@ import functools
 from importlib.metadata import version
 from pathlib import Path
 
+from msgspec import structs
+
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum_range, key_of
-from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.tokenizers.cache import TokenizerCache
 from tokenmill.engine.tokenizers.card import INFO_FILE, INFO_VERSION, TokenizerInfo
 from tokenmill.engine.tokenizers.loading import files
 from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
-from tokenmill.engine.tokenizers.loading.bos import CONFIG, record_wanted_bos
-from tokenmill.engine.tokenizers.loading.hub import Revision, revision_of
+from tokenmill.engine.tokenizers.loading.hub import revision_of
 from tokenmill.engine.tokenizers.references.bytes import describe as describe_bytes
+from tokenmill.engine.tokenizers.settings import TokenizerSettings
 
 LARGEST_FILE = 256 << 20
 # Raise it when the same tokenizer would be saved differently.
 _CONVERSION = 2
 # A model's folder also holds weights, and perhaps data, which are too large to read on every build.
-_NOT_TOKENIZER_FILES = {
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".h5",
-    ".msgpack",
-    ".onnx",
-    ".gguf",
-    ".ot",
-}
-_NOT_TOKENIZER_FILES |= {".jsonl", ".parquet", ".arrow", ".gz", ".zst", ".idx", ".log"}
+_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf", ".ot"}
+_DATA_SUFFIXES = {".jsonl", ".parquet", ".arrow", ".gz", ".zst", ".idx", ".log"}
 
 # BERT's base and large models share their vocabularies.
 _MEGATRON_NAMES = {
@@ -45,31 +35,16 @@ _MEGATRON_NAMES = {
 library_version = functools.cache(version)
 
 
-def folder_for(name: str | None, recipe: Recipe, cache: TokenizerCache, *, legacy: bool) -> Path:
+def folder_for(settings: TokenizerSettings) -> Path:
     """The tokenizer's folder, made now unless an earlier build made it from the same content."""
+    name, trust, cache = settings.tokenizer, settings.trust_remote_code, TokenizerCache.in_cache(settings.folders.cache)
     if name is None or name == "bytes":
         return cache.folder(_key("bytes", name), describe_bytes(markers=name is not None).write)
     path = Path(name).expanduser()
-    trust = recipe.trust_remote_code
     if path.is_file():
-        return _from_file(path, recipe, cache, legacy)
+        return _from_file(path, settings, cache)
     if path.is_dir():
-        if (path / INFO_FILE).is_file():
-            # What an earlier build published.
-            kind = TokenizerInfo.read(path).kind
-            if kind == "bytes":
-                return folder_for("bytes", recipe, cache, legacy=False)
-            if kind == "sentencepiece":
-                return _from_file(path / "tokenizer.model", recipe, cache, legacy)
-        found = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
-        found = [file for file in found if file.suffix not in _NOT_TOKENIZER_FILES and file.is_file()]
-        if not any(file.name.endswith(("config.json", "tokenizer.json")) for file in found):
-            raise TokenmillError(
-                f"The folder {name} holds no tokenizer_config.json, config.json or tokenizer.json. "
-                "If the tokenizer is a single file, give that file as --tokenizer."
-            )
-        key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
-        return cache.folder(key, lambda draft: _save_folder(path, draft, trust))
+        return _from_folder(path, settings, cache)
     if name.startswith((".", "/", "~")) or path.suffix in (".json", ".model", ".txt"):
         raise TokenmillError(f"There is no tokenizer at {name}. Check the path.")
     if name.startswith("biomegatron"):
@@ -77,33 +52,38 @@ def folder_for(name: str | None, recipe: Recipe, cache: TokenizerCache, *, legac
     repository = _MEGATRON_NAMES.get(name, name)
     revision = revision_of(repository, cache)
     key = _key("hub", trust, repository, revision.commit)
-    return cache.folder(key, lambda draft: _save_from_hub(repository, revision, draft, trust))
+    return cache.folder(key, lambda draft: save_auto_tokenizer(repository, draft, trust=trust, revision=revision))
 
 
-def _save_folder(path: Path, draft: Path, trust: bool) -> None:
-    save_auto_tokenizer(str(path.resolve()), draft, trust=trust)
-    record_wanted_bos(path / CONFIG, draft)
+def _from_folder(path: Path, settings: TokenizerSettings, cache: TokenizerCache) -> Path:
+    kind = TokenizerInfo.read(path).kind if (path / INFO_FILE).is_file() else None  # An earlier build published it.
+    if kind == "bytes":
+        return folder_for(structs.replace(settings, tokenizer="bytes"))
+    if kind == "sentencepiece":
+        return _from_file(path / "tokenizer.model", settings, cache)
+    found = [*path.iterdir(), *path.glob("additional_chat_templates/*")]
+    found = [file for file in found if file.suffix not in _WEIGHT_SUFFIXES | _DATA_SUFFIXES and file.is_file()]
+    if not any(file.name.endswith(("config.json", "tokenizer.json")) for file in found):
+        raise TokenmillError(
+            f"The folder {settings.tokenizer} holds no tokenizer_config.json, config.json or tokenizer.json. "
+            "If the tokenizer is a single file, give that file as --tokenizer."
+        )
+    trust = settings.trust_remote_code
+    key = _key("folder", trust, _content([file for file in found if file.stat().st_size <= LARGEST_FILE]))
+    return cache.folder(key, lambda draft: save_auto_tokenizer(str(path.resolve()), draft, trust=trust))
 
 
-def _save_from_hub(repository: str, revision: Revision, draft: Path, trust: bool) -> None:
-    from huggingface_hub import try_to_load_from_cache
-
-    save_auto_tokenizer(repository, draft, trust=trust, commit=revision.commit, online=revision.online)
-    if isinstance(config := try_to_load_from_cache(repository, CONFIG, revision=revision.commit), str):
-        record_wanted_bos(Path(config), draft)
-
-
-def _from_file(path: Path, recipe: Recipe, cache: TokenizerCache, legacy: bool) -> Path:
+def _from_file(path: Path, settings: TokenizerSettings, cache: TokenizerCache) -> Path:
     if path.stat().st_size > LARGEST_FILE:
         raise TokenmillError(f"{path} is over {LARGEST_FILE >> 20} MB, too large for a tokenizer. Check the path.")
     content = checksum_range(path)
-    if recipe.merges:
-        merges = Path(recipe.merges).expanduser()
+    if settings.merges:
+        merges = Path(settings.merges).expanduser()
         if not merges.is_file():
-            raise TokenmillError(f"There is no file at --merges {recipe.merges}. Check the path.")
+            raise TokenmillError(f"There is no file at --merges {settings.merges}. Check the path.")
         key = _key("gpt2", content, checksum_range(merges))
         return cache.folder(key, lambda draft: files.save_gpt2_vocabulary(path, merges, draft))
-    if (lowercase := recipe.lowercase) is not None:
+    if (lowercase := settings.lowercase) is not None:
         key = _key("bert", content, lowercase)
         return cache.folder(key, lambda draft: files.save_bert_vocabulary(path, draft, lowercase=lowercase))
     if path.suffix.lower() == ".txt":
@@ -112,6 +92,7 @@ def _from_file(path: Path, recipe: Recipe, cache: TokenizerCache, legacy: bool) 
         beside = [path.with_name(name) for name in (*files.ROLE_FILES, files.TEMPLATE)]
         key = _key("json", content, _content([file for file in beside if file.is_file()]))
         return cache.folder(key, lambda draft: files.save_json(path, draft))
+    legacy = settings.sentencepiece_legacy
     key = _key("sentencepiece", content, legacy)
     return cache.folder(key, lambda draft: files.save_sentencepiece(path, draft, legacy=legacy))
 

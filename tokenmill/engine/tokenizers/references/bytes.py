@@ -14,8 +14,8 @@ _NAMES = {f"<{role}>": token for role, token in _MARKERS.items()}
 
 
 def describe(*, markers: bool) -> TokenizerInfo:
-    size = 256 + len(_MARKERS) * markers
-    return TokenizerInfo(kind="bytes", vocab_size=size, highest_id=size - 1, roles=_MARKERS if markers else {})
+    roles = _MARKERS if markers else {}
+    return TokenizerInfo(kind="bytes", vocab_size=256 + len(roles), highest_id=255 + len(roles), roles=roles)
 
 
 class BytesReference:
@@ -23,8 +23,8 @@ class BytesReference:
     seams = None
 
     def encode(self, texts: list[bytes]) -> Ragged:
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        return Ragged.from_lengths(np.frombuffer(b"".join(texts), np.uint8).astype(np.uint32), lengths)
+        joined = Ragged.from_bytes(texts)
+        return Ragged(joined.values.astype(np.uint32), joined.offsets)
 
     def id_of(self, token: str) -> int | None:
         return ord(token) if len(token) == 1 and token.isascii() else _NAMES.get(token)

@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer, models
 from tokenizers.decoders import DecodeStream
 
-from tokenmill.engine.core.arrays import Array, Ragged, offsets_of, release_spare_memory
+from tokenmill.engine.core.arrays import Array, Ragged, release_spare_memory
 from tokenmill.engine.core.garbage import collector_paused
 from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
@@ -42,11 +42,6 @@ def read_spec(path: Path) -> Spec:
     return spec_of(Tokenizer.from_str(path.read_text("utf-8")))
 
 
-def spec_in(folder: Path, info: TokenizerInfo) -> Spec:
-    path = folder / "tokenizer.json"
-    return read_spec(path) if info.kind == "json" else msgspec.json.decode(path.read_bytes())
-
-
 def surroundings(spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The ids that a tokenizer puts before and after a text."""
     text_id = (1 << 32) - 2
@@ -70,10 +65,13 @@ def words(spec: Spec, text: str) -> list[str]:
     return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
 
 
+def piece_ids(vocab: Any) -> dict[str, int]:
+    """A model's `vocab`, which Unigram writes as a list."""
+    return vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
+
+
 def vocabulary(spec: Spec) -> dict[str, int]:
-    vocab = spec["model"]["vocab"]
-    pieces = vocab if isinstance(vocab, dict) else {piece: token for token, (piece, _) in enumerate(vocab)}
-    return pieces | {added["content"]: added["id"] for added in spec["added_tokens"]}
+    return piece_ids(spec["model"]["vocab"]) | {added["content"]: added["id"] for added in spec["added_tokens"]}
 
 
 def _parsed(spec: Spec) -> Any:
@@ -109,13 +107,13 @@ def _backend_of(spec: Spec) -> Any:
     backend = _parsed(spec | {"model": {"type": "WordLevel", "vocab": added, "unk_token": ""}})
     if model["type"] == "Unigram":
         # The library's JSON reader can miss a score's last bit, which changes how ties fall.
-        backend.model = models.Unigram(scored_pieces(model), model["unk_id"], model["byte_fallback"])
+        backend.model = models.Unigram(_scored_pieces(model), model["unk_id"], model["byte_fallback"])
     else:
         backend.model = _parsed({"model": model}).model
     return backend
 
 
-def scored_pieces(model: Spec) -> list[tuple[str, float]]:
+def _scored_pieces(model: Spec) -> list[tuple[str, float]]:
     """The vocabulary of a loaded reference's Unigram model."""
     return msgspec.json.decode(model["vocab"], type=list[tuple[str, float]])
 
@@ -126,7 +124,9 @@ class FastReference:
     def __init__(self, folder: Path, info: TokenizerInfo, parse: bool) -> None:
         # Half of the time that a large vocabulary takes to load would go to searching it for cycles.
         with collector_paused():
-            self.spec = spec = self._adapted(spec_in(folder, info), parse)
+            path = folder / "tokenizer.json"
+            spec = read_spec(path) if info.kind == "json" else msgspec.json.decode(path.read_bytes())
+            self.spec = spec = self._adapted(spec, parse)
             # These long lists are seldom read again, and are ten times the size as Python objects.
             for name in ("merges", "vocab"):
                 if isinstance(spec["model"].get(name), list):
@@ -145,8 +145,7 @@ class FastReference:
             return self._encode_whole([text.decode() for text in texts])
         # The library takes up to 500 bytes for each token that it holds, and these texts found no seam to be cut at.
         release_spare_memory()
-        ids = [np.concatenate(list(self._encode_long(text.decode()))) for text in texts]
-        return Ragged.from_lengths(np.concatenate(ids), list(map(len, ids)))
+        return Ragged.from_arrays([np.concatenate(list(self._encode_long(text.decode()))) for text in texts])
 
     def _encode_whole(self, texts: list[str]) -> Ragged:
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
@@ -206,7 +205,8 @@ class FastReference:
                 release_spare_memory()
                 words = list(map(str.encode, self.split(normalized)))
                 release_spare_memory()
-                return self.unigram(np.frombuffer(b"".join(words), np.uint8), offsets_of(list(map(len, words))))[0]
+                joined = Ragged.from_bytes(words)
+                return self.unigram(joined.values, joined.offsets)[0]
         return self._encode_whole([text]).values
 
     @cached_property
@@ -215,9 +215,9 @@ class FastReference:
         model = self.spec["model"]
         if model["type"] != "Unigram" or model["unk_id"] is None or model["byte_fallback"]:
             return None
-        from tokenmill.engine.tokenizers.engines.memo.native import unigram_loop
+        from tokenmill.engine.tokenizers.models import unigram_loop  # Loads Numba.
 
-        return unigram_loop(scored_pieces(model), model["unk_id"])
+        return unigram_loop(_scored_pieces(model), model["unk_id"])
 
     def normalize(self, text: str) -> str:
         normalizer = self._backend.normalizer

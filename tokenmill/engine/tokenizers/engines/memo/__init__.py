@@ -1,6 +1,6 @@
 """tokenmill's own engine: cut text into words at the tokenizer's seams, and remember each word's ids.
 
-A new word is spelled (spelling.py) and split into pieces (models.py) in compiled code if all its characters
+A new word is spelled (spelling.py) and split into pieces (../models.py) in compiled code if all its characters
 are normalized without regard to their neighbours. Any other word is encoded by the reference.
 """
 
@@ -14,6 +14,6 @@ def load(reference: Reference) -> Engine | None:
     seams = getattr(reference, "word_seams", reference.seams)
     if seams is None:
         return None
-    from tokenmill.engine.tokenizers.engines.memo.engine import Memo
+    from tokenmill.engine.tokenizers.engines.memo.engine import Memo  # Loads Numba.
 
     return Memo(reference, seams)

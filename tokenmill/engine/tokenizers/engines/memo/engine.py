@@ -5,8 +5,8 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.tokenizers.compiled import loop, padded
 from tokenmill.engine.tokenizers.engines.memo.native import native_for
-from tokenmill.engine.tokenizers.engines.memo.table import WordTable, placed
-from tokenmill.engine.tokenizers.parts import encode_on_reference, no_ids, replaced
+from tokenmill.engine.tokenizers.engines.memo.table import WordTable, with_values
+from tokenmill.engine.tokenizers.parts import encode_on_reference
 from tokenmill.engine.tokenizers.references import Reference
 from tokenmill.engine.tokenizers.seams import Seams
 
@@ -34,31 +34,31 @@ class Memo:
 
     def encode(self, texts: list[bytes]) -> Ragged:
         data = padded(texts)
-        numbers, fresh = self._table.look_up(data, len(texts))
-        if len(fresh):
-            self._learn(data, fresh)
+        numbers, new_words = self._table.look_up(data, len(texts))
+        if len(new_words):
+            self._learn(data, new_words)
         ids = self._table.expand(numbers)
         if self._leads is None:
             return ids
         close = np.flatnonzero(_too_close(numbers.values, numbers.offsets, self._leads))
-        return replaced(ids, close, encode_on_reference(self._reference, [texts[index] for index in close.tolist()]))
+        return ids.replaced(close, encode_on_reference(self._reference, [texts[index] for index in close.tolist()]))
 
     def _learn(self, data: Array, words: Array) -> None:
         leads = np.zeros((len(words), 2), np.float32)
         if self._native is None:
-            foreign, ids = np.arange(len(words)), no_ids(len(words))
+            foreign, ids = np.arange(len(words)), Ragged.from_lists([()] * len(words))
         else:
             spelled = self._native.speller.spell(data, words)
-            values, offsets, *more = self._native.model(spelled.parts.values, spelled.parts.offsets)
+            values, offsets, *rest = self._native.model(spelled.parts.values, spelled.parts.offsets)
             foreign, ids = np.flatnonzero(spelled.foreign), Ragged(values, offsets[spelled.offsets])
             if self._leads is not None:
                 leads[:, 1] = np.inf
-                leads[np.diff(spelled.offsets) > 0] = more[0]
+                leads[np.diff(spelled.offsets) > 0] = rest[0]
         if self._leads is None:
             view = data.data
             texts = [bytes(view[start:end]) for start, end in words[foreign].tolist()]
-            ids = replaced(ids, foreign, encode_on_reference(self._reference, texts))
+            ids = ids.replaced(foreign, encode_on_reference(self._reference, texts))
         else:
             leads[foreign] = 0
-            self._leads = placed(self._leads, self._table.known, leads)
+            self._leads = with_values(self._leads, self._table.known, leads)
         self._table.learn(ids)

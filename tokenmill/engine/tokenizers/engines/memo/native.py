@@ -1,53 +1,20 @@
 """Reads from a tokenizer's settings how its new words can be encoded without the reference."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array
+from tokenmill.engine.tokenizers import models
 from tokenmill.engine.tokenizers.compiled import trie_of
-from tokenmill.engine.tokenizers.engines.memo import models
 from tokenmill.engine.tokenizers.engines.memo.spelling import BREAK, COLLAPSE, KEEP, SPLIT, Speller
 from tokenmill.engine.tokenizers.seams import BERT_FINAL_SIGMA, SPACE_MARK, is_local, steps
-
-_NO_FALLBACK = np.empty(0, np.uint32)
 
 
 @dataclass(frozen=True)
 class Native:
     speller: Speller
-    model: Callable[[Array, Array], tuple[Array, ...]]
-    """One of the loops in models.py, with its vocabulary bound."""
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """A SentencePiece model's ordinary pieces, as the loops in models.py take them."""
-
-    trie: Array
-    scores: Array
-    unknown: int
-    fallback: Array
-    ordinary: dict[str, int]
-
-    @classmethod
-    def of(cls, proto: Any) -> "Vocabulary":
-        pieces = proto.pieces
-        ordinary = {piece.piece: token for token, piece in enumerate(pieces) if piece.type == piece.NORMAL}
-        in_bytes = sorted((piece.piece, token) for token, piece in enumerate(pieces) if piece.type == piece.BYTE)
-        return cls(
-            trie_of(ordinary),
-            np.array([piece.score for piece in pieces], np.float64),
-            next(token for token, piece in enumerate(pieces) if piece.type == piece.UNKNOWN),
-            np.array([token for _, token in in_bytes], np.uint32),
-            ordinary,
-        )
-
-    def merge(self, data: Array, offsets: Array, dropout: float = 0, seeds: Any = ()) -> tuple[Array, Array]:
-        settings = (self.trie, self.scores, self.unknown, self.fallback)
-        return models.bpe(data, offsets, *settings, float(dropout), np.array(seeds, np.int64))
+    model: models.Model
 
 
 def native_for(reference: Any) -> Native | None:
@@ -65,7 +32,7 @@ def _from_sentencepiece(reference: Any) -> Native | None:
     proto = reference.proto
     if any(piece.type == piece.UNUSED for piece in proto.pieces):
         return None
-    vocabulary = Vocabulary.of(proto)
+    vocabulary = models.Vocabulary.of(proto)
 
     def spell(character: str) -> bytes | None:
         if character == SPACE_MARK:
@@ -79,11 +46,7 @@ def _from_sentencepiece(reference: Any) -> Native | None:
         added=[*(piece.piece for piece in proto.pieces if piece.type == piece.USER_DEFINED), *reference.parsed],
         reorders=False,
     )
-    if reference.is_bpe:
-        return Native(speller, vocabulary.merge)
-    unknown_score = vocabulary.scores[list(vocabulary.ordinary.values())].min() - models.UNKNOWN_PENALTY
-    settings = (vocabulary.trie, vocabulary.scores, unknown_score, vocabulary.unknown, vocabulary.fallback)
-    return Native(speller, lambda data, offsets: models.unigram(data, offsets, *settings))
+    return Native(speller, vocabulary.merge if reference.is_bpe else vocabulary.unigram())
 
 
 def _from_spec(reference: Any) -> Native | None:
@@ -125,15 +88,8 @@ def _from_spec(reference: Any) -> Native | None:
     return Native(Speller(spell, style=SPLIT, prefix=prefix, added=added, reorders=reorders), encode)
 
 
-def _wordpiece(model: dict[str, Any]) -> Callable[[Array, Array], tuple[Array, ...]]:
+def _wordpiece(model: dict[str, Any]) -> models.Model:
     marker = np.frombuffer(model["continuing_subword_prefix"].encode(), np.uint8)
     unknown = model["vocab"][model["unk_token"]]
     settings = (trie_of(model["vocab"]), marker, unknown, model["max_input_chars_per_word"])
     return lambda data, offsets: models.wordpiece(data, offsets, *settings)
-
-
-def unigram_loop(pieces: list[tuple[str, float]], unknown: int) -> Callable[[Array, Array], tuple[Array, ...]]:
-    trie = trie_of({piece: token for token, (piece, _) in enumerate(pieces)})
-    scores = np.array([score for _, score in pieces], np.float64)
-    settings = (trie, scores, scores.min() - models.UNKNOWN_PENALTY, unknown, _NO_FALLBACK)
-    return lambda data, offsets: models.unigram(data, offsets, *settings)

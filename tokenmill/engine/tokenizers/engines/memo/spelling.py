@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
+from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
 from tokenmill.engine.tokenizers.compiled import CODE_POINTS, code_point, loop, matches_at, trie_of, width
-from tokenmill.engine.tokenizers.engines.memo.table import CLINGING, placed
+from tokenmill.engine.tokenizers.engines.memo.table import CLINGING, with_values
 
 BREAK = b"\xff"
 """In a spelling, stands for a space or for the edge of a part."""
@@ -56,23 +56,23 @@ def _spell(
         if foreign[word]:
             continue
         position, first_byte, first_part = words[word, 0], size, parts
-        owed = 1
+        prefixes = 1
         while position < words[word, 1]:
             character = code_point(data, position)
             position += width(data[position])
             for index in range(spans[character, 0], spans[character, 0] + spans[character, 1]):
                 if spellings[index] == 0xFF:
-                    owed = owed + 1 if style == KEEP else 1
+                    prefixes = prefixes + 1 if style == KEEP else 1
                     continue
-                if owed and style == SPLIT and size > ends[parts]:
+                if prefixes and style == SPLIT and size > ends[parts]:
                     parts += 1
                     ends[parts] = size
-                for step in range(owed * len(prefix)):
+                for step in range(prefixes * len(prefix)):
                     out[size] = prefix[step % len(prefix)]
                     size += 1
-                out[size], owed = spellings[index], 0
+                out[size], prefixes = spellings[index], 0
                 size += 1
-        for step in range(owed * len(prefix) if style == KEEP else 0):
+        for step in range(prefixes * len(prefix) if style == KEEP else 0):
             out[size] = prefix[step % len(prefix)]
             size += 1
         if size > ends[parts]:
@@ -104,13 +104,7 @@ class Spelled:
 
 class Speller:
     def __init__(
-        self,
-        spell: Callable[[str], bytes | None],
-        *,
-        style: int,
-        prefix: str,
-        added: list[str],
-        reorders: bool,
+        self, spell: Callable[[str], bytes | None], *, style: int, prefix: str, added: list[str], reorders: bool
     ) -> None:
         """`spell` gives a character's bytes between two letters, or None if its neighbours may matter.
 
@@ -129,23 +123,19 @@ class Speller:
         if breaks < 0:
             self._learn(np.flatnonzero(self._kinds == _WANTED).tolist())
             return self.spell(data, words)
-        most_parts = breaks + len(words)
-        out, ends = np.empty(size + most_parts * len(self._prefix), np.uint8), np.zeros(most_parts + 1, np.int64)
-        offsets = offsets_of(
-            _spell(
-                data, words, foreign, self._spans, self._spellings, self._prefix, self._style, self._added, out, ends
-            )
-        )  # fmt: skip
+        max_parts = breaks + len(words)
+        out, ends = np.empty(size + max_parts * len(self._prefix), np.uint8), np.zeros(max_parts + 1, np.int64)
+        tables = (self._spans, self._spellings, self._prefix, self._style, self._added)
+        offsets = offsets_of(_spell(data, words, foreign, *tables, out, ends))
         return Spelled(Ragged(out, ends[: offsets[-1] + 1]), offsets, foreign)
 
     def _learn(self, codes: list[int]) -> None:
         kinds = [self._kind(code) for code in codes]
         found = [None if kind == _FOREIGN else self._spell(chr(code)) for code, kind in zip(codes, kinds, strict=True)]
-        spellings = [spelling or b"" for spelling in found]
-        offsets = offsets_of([len(spelling) for spelling in spellings]) + self._size
-        self._spellings = placed(self._spellings, self._size, np.frombuffer(b"".join(spellings), np.uint8))
-        self._size = offsets[-1]
-        breaks = [spelling.count(BREAK) for spelling in spellings]
+        spellings = Ragged.from_bytes([spelling or b"" for spelling in found])
+        offsets = spellings.offsets + self._size
+        self._spellings, self._size = with_values(self._spellings, self._size, spellings.values), offsets[-1]
+        breaks = group_sums(spellings.values == BREAK[0], spellings.offsets)
         self._spans[codes] = np.column_stack([offsets[:-1], np.diff(offsets), breaks])
         self._kinds[codes] = np.where([spelling is None for spelling in found], _FOREIGN, kinds)
 

@@ -26,7 +26,7 @@ _MAX_WORDS = _SLOTS * 3 // 4
 _MAX_IDS = 6 << 20
 _TAIL_BYTES = 16 << 20
 _KEPT_SHARE = 0.6
-_FILLINGS_BEFORE_ALL_GO = 8
+_FILLINGS_PER_RESET = 8
 _HEAD = 16
 """A slot holds this much of a word. The rest is kept among the tails."""
 _LONGEST_REMEMBERED = 128
@@ -163,7 +163,7 @@ def _expand(numbers: Array, offsets: Array, entries: Array, ids: Array) -> tuple
     return out[:total], ends
 
 
-def placed(array: Array, start: int, values: Array) -> Array:
+def with_values(array: Array, start: int, values: Array) -> Array:
     """The array with `values` written from `start`, enlarged if need be."""
     needed = start + len(values)
     if needed > len(array):
@@ -202,8 +202,8 @@ class WordTable:
         words, offsets = self._scratch[len(data) : 3 * len(data)].reshape(-1, 2), np.zeros(count + 1, np.int64)
         _cut(data, self._marks, self._after, self._before, clinging(), self._skipped, words, offsets)
         numbers = self._scratch[: offsets[-1]]
-        fresh = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
-        return Ragged(numbers, offsets), words[:fresh].astype(np.int64)
+        new_count = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
+        return Ragged(numbers, offsets), words[:new_count].astype(np.int64)
 
     def _make_room(self) -> None:
         """Forget the later words of a full table. The earlier ones hold the common words, until the text drifts."""
@@ -214,7 +214,7 @@ class WordTable:
             self._kept = state
         if fullness < 1 and not interrupted:
             return
-        self._fillings = (self._fillings + 1) % _FILLINGS_BEFORE_ALL_GO
+        self._fillings = (self._fillings + 1) % _FILLINGS_PER_RESET
         self.known, tails, self._id_count = self._kept if self._fillings else (0, 0, 0)
         self._used[:] = self.known, tails
         self._kept = (self.known, tails, self._id_count)
@@ -222,8 +222,8 @@ class WordTable:
         self._slots[self._slots[:, 3] >= self.known] = 0
 
     def learn(self, ids: Ragged) -> None:
-        self._entries = placed(self._entries, self.known, _entries_of(ids.values, ids.offsets, self._id_count))
-        self._ids = placed(self._ids, self._id_count, ids.values)
+        self._entries = with_values(self._entries, self.known, _entries_of(ids.values, ids.offsets, self._id_count))
+        self._ids = with_values(self._ids, self._id_count, ids.values)
         self._id_count += len(ids.values)
         self.known += len(ids)
 

@@ -1,4 +1,4 @@
-"""Deliberate departures from a tokenizer's usual ids: BPE dropout, and right-to-left order."""
+"""BPE dropout."""
 
 from typing import Any
 
@@ -6,14 +6,8 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of, ranges
-from tokenmill.engine.tokenizers.engines.memo.native import Vocabulary
-from tokenmill.engine.tokenizers.parts import lengths_of, replaced
+from tokenmill.engine.tokenizers.models import Vocabulary
 from tokenmill.engine.tokenizers.seams import SPACE_MARK
-
-
-def right_to_left(ids: Ragged) -> Ragged:
-    mirror = np.repeat(ids.offsets[:-1] + ids.offsets[1:] - 1, ids.lengths)
-    return Ragged(ids.values[mirror - np.arange(len(ids.values))], ids.offsets)
 
 
 class Dropout:
@@ -27,11 +21,11 @@ class Dropout:
         spellings = [b""] * (len(vocabulary.scores) + len(reference.parsed))
         for piece, token in vocabulary.ordinary.items():
             spellings[token] = piece.encode()
-        self._spellings = Ragged.from_lengths(np.frombuffer(b"".join(spellings), np.uint8), lengths_of(spellings))
+        self._spellings = Ragged.from_bytes(spellings)
         # Merging word by word bounds the memory, and changes nothing unless a piece spans words.
         apart = not any(SPACE_MARK in piece.lstrip(SPACE_MARK) for piece in vocabulary.ordinary)
-        self._opens = np.array([apart and each.startswith(SPACE_MARK.encode()) for each in spellings])
-        self._blank = np.array([each.endswith(SPACE_MARK.encode()) for each in spellings])
+        self._opens_word = np.array([apart and spelling.startswith(SPACE_MARK.encode()) for spelling in spellings])
+        self._ends_in_space = np.array([spelling.endswith(SPACE_MARK.encode()) for spelling in spellings])
 
     def apply(self, ids: Ragged, texts: list[bytes], chance: float, seed: int, held_out: Array | None) -> Ragged:
         tokens = ids.values
@@ -43,7 +37,7 @@ class Dropout:
         # Those tokens, and unknown, byte and user-defined pieces, have no spelling here. Each stays as it is.
         fixed = sizes == 0
         first = fixed.copy()
-        first[1:] |= fixed[:-1] | (self._opens[tokens[1:]] & ~self._blank[tokens[:-1]])
+        first[1:] |= fixed[:-1] | (self._opens_word[tokens[1:]] & ~self._ends_in_space[tokens[:-1]])
         first[ids.offsets[:-1][ids.lengths > 0]] = True
         starts = np.flatnonzero(first)
         words_before = np.searchsorted(starts, ids.offsets)
@@ -56,5 +50,5 @@ class Dropout:
         offsets = offsets_of(sizes)[np.append(starts, len(tokens))]
         words = Ragged(*self._vocabulary.merge(data, offsets, chance, seeds.view(np.int64)))
         kept = Ragged(tokens[fixed], np.arange(fixed.sum() + 1))
-        words = replaced(words, np.flatnonzero(fixed[starts]), kept)
+        words = words.replaced(np.flatnonzero(fixed[starts]), kept)
         return Ragged(words.values, words.offsets[words_before])
