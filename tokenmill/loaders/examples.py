@@ -68,7 +68,7 @@ class TokenDataset:
         groups = {part.group for part in self.parts} - {""}
         if not (groups and self._details["name"] == "nemo-tar"):
             return {}
-        from tokenmill.engine.tokenizers.card import TokenizerInfo
+        from tokenmill.engine.tokenizers.info import TokenizerInfo
         from tokenmill.engine.tokenizers.references import load_reference
 
         folder = self.folder / self.manifest.tokenizers[0].folder

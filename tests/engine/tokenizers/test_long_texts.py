@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.reference_tokenizers import HUB, STYLES, job_for, resolve, styled_tokenizer
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 from tokenmill.engine.tokenizers.references import fast
 

@@ -15,7 +15,7 @@ from tokenmill.engine.formats.base import BULK, Layout, Part, Section
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 
 class Datatrove(Bare):

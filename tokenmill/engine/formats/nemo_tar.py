@@ -19,7 +19,7 @@ from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 _KEYS = ("src", "tgt")
 _BLOCK = 512

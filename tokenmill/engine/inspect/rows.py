@@ -11,7 +11,7 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 
 TokenKind = Literal["text", "special", "padding", "skipped"]

@@ -18,7 +18,7 @@ from tokenmill.engine.inspect.encoding import compare_sample
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart, local_manifest_dir
 from tokenmill.engine.inspect.overlap import find_overlaps
 from tokenmill.engine.storage.manifest import MANIFEST
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 _MAX_THREADS = 8
 _TOKENS_PER_CALL = 1 << 28

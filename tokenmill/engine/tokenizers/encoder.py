@@ -11,9 +11,9 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array, Ragged, lengths_of, release_spare_memory
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
-from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.guards.admission import Admission, is_engine_fault
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, keep_loaded, reference_in
 from tokenmill.engine.tokenizers.parts import encode_on_reference, too_long
 

@@ -4,8 +4,8 @@ import functools
 import threading
 from pathlib import Path
 
-from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine, engine_module
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.references import Reference, load_reference
 
 # A folder is named for its content, so what was loaded from it never goes stale.

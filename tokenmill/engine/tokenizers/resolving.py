@@ -8,8 +8,8 @@ from msgspec import structs
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
-from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.guards.admission import admit
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loading.names import folder_for, library_version
 from tokenmill.engine.tokenizers.references import load_reference
 from tokenmill.engine.tokenizers.settings import TokenizerSettings

@@ -16,7 +16,7 @@ from tokenmill.engine.encode.chat import replies
 from tokenmill.engine.encode.chat.replies import Replies, RepliesNotFound
 from tokenmill.engine.encode.chat.template import Span, Template
 from tokenmill.engine.sources.readers.conversations import BadConversation, Conversation, is_parts
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 
 class _AddedToken(msgspec.Struct):

@@ -6,9 +6,9 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.tokenizer import REFERENCE
 from tokenmill.engine.tokenizers.cache import TokenizerCache
-from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import engine_module, engine_names
 from tokenmill.engine.tokenizers.guards import Verdict
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, reference_in
 
 _PROBE_VERSION = 4

@@ -8,10 +8,10 @@ from itertools import product
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums, lengths_of
-from tokenmill.engine.tokenizers.card import TokenizerInfo
 from tokenmill.engine.tokenizers.engines import Engine
 from tokenmill.engine.tokenizers.guards import Verdict
 from tokenmill.engine.tokenizers.guards.scan import PAGE, Scanner
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.parts import encode_on_reference
 from tokenmill.engine.tokenizers.references import Reference
 

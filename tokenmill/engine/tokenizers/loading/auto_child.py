@@ -12,7 +12,7 @@ from huggingface_hub import is_offline_mode, try_to_load_from_cache
 
 from tokenmill.engine.core.errors import Blocked, TransientError
 from tokenmill.engine.storage.hub_access import raising_hidden_faults
-from tokenmill.engine.tokenizers.card import ROLES, TokenizerInfo
+from tokenmill.engine.tokenizers.info import ROLES, TokenizerInfo
 from tokenmill.engine.tokenizers.loading.auto import HUB_FAULT
 from tokenmill.engine.tokenizers.loading.files import CONFIG, record_wanted_bos
 from tokenmill.engine.tokenizers.references import fast

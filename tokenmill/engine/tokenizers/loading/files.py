@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.tokenizers.card import ROLES, TokenizerInfo
+from tokenmill.engine.tokenizers.info import ROLES, TokenizerInfo
 from tokenmill.engine.tokenizers.seams import BERT_DROPPED, BERT_FINAL_SIGMA
 
 CONFIG = "tokenizer_config.json"

@@ -9,7 +9,7 @@ from msgspec import structs
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.tokenizers.cache import TokenizerCache
-from tokenmill.engine.tokenizers.card import INFO_FILE, INFO_VERSION, TokenizerInfo
+from tokenmill.engine.tokenizers.info import INFO_FILE, INFO_VERSION, TokenizerInfo
 from tokenmill.engine.tokenizers.loading import files
 from tokenmill.engine.tokenizers.loading.auto import save_auto_tokenizer
 from tokenmill.engine.tokenizers.loading.hub import revision_of

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.seams import Seams
 
 _MODULES = {"backend": "fast", "json": "fast"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 _MARKERS = {"pad": 256, "bos": 257, "eos": 258}
 _NAMES = {f"<{role}>": token for role, token in _MARKERS.items()}

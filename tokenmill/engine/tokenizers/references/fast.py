@@ -13,7 +13,7 @@ from tokenizers.decoders import DecodeStream
 
 from tokenmill.engine.core.arrays import Array, Ragged, release_spare_memory
 from tokenmill.engine.core.garbage import collector_paused
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_spec
 
 Spec = dict[str, Any]

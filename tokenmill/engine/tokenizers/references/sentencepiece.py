@@ -8,7 +8,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from tokenmill.engine.core.arrays import Ragged
-from tokenmill.engine.tokenizers.card import TokenizerInfo
+from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.references.bytes import join_characters
 from tokenmill.engine.tokenizers.seams import Seams, seams_of_sentencepiece
 
