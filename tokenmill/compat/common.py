@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +16,7 @@ from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.recipe.running import bucket_url
 from tokenmill.engine.sources.listing.file_selection import format_of
 from tokenmill.engine.storage.manifest_dirs import manifest_dir_inside
+from tokenmill.runtime.workers.local import usable_cores
 
 PathLike = str | os.PathLike[str]
 
@@ -28,10 +28,10 @@ def drop_in_recipe(folder: PathLike, name: str, /, **options: Any) -> Recipe:
     return make_recipe({"out": out, "name": name} | rules | options)
 
 
-def run(recipe: Recipe) -> dict[str, Any]:
+def run(recipe: Recipe, *, progress: bool = True) -> dict[str, Any]:
     from tokenmill.api import build
 
-    return build(recipe, progress=True)
+    return build(recipe, progress=progress)
 
 
 def source_of(name: str, config: str | None = None) -> dict[str, Any]:
@@ -44,8 +44,6 @@ def source_of(name: str, config: str | None = None) -> dict[str, Any]:
 
 def usable_workers(asked: int | None) -> int | None:
     """The old scripts were slow, so users ask for more workers than there are cores. Negatives count as joblib's."""
-    from tokenmill.runtime.workers.local import usable_cores
-
     if not asked:
         return None
     cores = usable_cores()
@@ -91,9 +89,8 @@ def saved_tokenizer(tokenizer: Any) -> str:
             )
         files = sorted(filter(Path.is_file, draft.rglob("*")))
         folder = saved / key_of([(file.relative_to(draft), checksum_range(file)) for file in files])
-        folder.mkdir(exist_ok=True)
         for file in files:
-            with suppress(FileExistsError):
-                (folder / file.relative_to(draft)).parent.mkdir()
-            file.replace(folder / file.relative_to(draft))
+            target = folder / file.relative_to(draft)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
     return str(folder / inside)

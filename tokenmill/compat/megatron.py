@@ -17,11 +17,11 @@ _VOCABULARIES = {
     "BertWordPieceCase": "megatron-bert-cased",
 }
 _SENTENCEPIECE = ("SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer")
-_IDLE_SWITCHES = (
+_IGNORED_SWITCHES = (
     *("--keep-sequential-samples", "--find-optimal-num-workers", "--tokenizer-hf-use-fast"),
     "--tokenizer-hf-no-use-fast",
 )
-_IDLE_VALUES = (
+_IGNORED_VALUES = (
     *("--partitions", "--log-interval", "--chunk-size", "--max-documents", "--performance-dir", "--vocab-size"),
     *("--padded-vocab-size", "--vocab-extra-ids"),
 )
@@ -84,13 +84,13 @@ def parser() -> argparse.ArgumentParser:
     for flag, wanted in (("include", True), ("no-include", False)):
         text = f"{'keep' if wanted else 'leave out'} the ids that the tokenizer puts around a text"
         add(f"--tokenizer-hf-{flag}-special-tokens", dest="framed", action="store_const", const=wanted, help=text)
-    idle = parser.add_argument_group("accepted, but they change nothing")
-    for flag in _IDLE_SWITCHES:
-        idle.add_argument(flag, action="store_true")
-    for flag in _IDLE_VALUES:
-        idle.add_argument(flag, metavar="X")
-    idle.add_argument("--workers-to-check", nargs="+", metavar="N")
-    idle.add_argument("--dataset-impl", choices=["mmap"])
+    ignored = parser.add_argument_group("accepted, but they change nothing")
+    for flag in _IGNORED_SWITCHES:
+        ignored.add_argument(flag, action="store_true")
+    for flag in _IGNORED_VALUES:
+        ignored.add_argument(flag, metavar="X")
+    ignored.add_argument("--workers-to-check", nargs="+", metavar="N")
+    ignored.add_argument("--dataset-impl", choices=["mmap"])
     return parser
 
 
@@ -113,12 +113,10 @@ def _tokenizer_options(arguments: argparse.Namespace) -> dict[str, Any]:
     if kind == "HuggingFaceTokenizer":
         if arguments.vocab_file or arguments.merge_file:
             raise TokenmillError(f"{kind} takes its vocabulary from --tokenizer-model. Leave the other files out.")
-        framed = arguments.framed is not False
-        trust = arguments.trust_remote_code
         return {
             "tokenizer": arguments.tokenizer_model,
-            "add_special_tokens": framed,
-            "trust_remote_code": trust,
+            "add_special_tokens": arguments.framed is not False,
+            "trust_remote_code": arguments.trust_remote_code,
             "bos": False,
         }
     if legacy and kind == "SentencePieceTokenizer":

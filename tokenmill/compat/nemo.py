@@ -122,8 +122,8 @@ class MTDataPreproc:
     def _language_lists(self) -> list[list[str]]:
         languages = self._get("src_language"), self._get("tgt_language")
         # YAML reads Norwegian's code, no, as false.
-        lists = [each for each in languages if not isinstance(each, str | bool)]
-        return [["no" if language is False else language for language in each] for each in lists]
+        lists = [value for value in languages if not isinstance(value, str | bool)]
+        return [["no" if language is False else language for language in side] for side in lists]
 
     def _train_missing_models(self) -> None:
         missing = [
@@ -150,7 +150,7 @@ class MTDataPreproc:
             tgt_fname=self._need("train_ds.tgt_file_name", "Training a tokenizer"),
             shared_tokenizer=self._get("shared_tokenizer"),
             global_rank=self.global_rank,
-            spt_symbols=[f"<{language}>" for each in languages for language in each],
+            spt_symbols=[f"<{language}>" for side in languages for language in side],
             **arguments,
         )
         for side, model in zip(_SIDES, models, strict=True):
@@ -177,7 +177,7 @@ class MTDataPreproc:
         out = Path(self._need("preproc_out_dir", "Writing tars"))
         sources, targets = (self._need(f"train_ds.{side}_file_name", "Writing tars") for side in ("src", "tgt"))
         languages = self._language_lists()
-        folders = [out] if listed(sources) == [sources] or not languages else [out / each for each in languages[0]]
+        folders = [out] if listed(sources) == [sources] or not languages else [out / code for code in languages[0]]
         if not len(listed(sources)) == len(listed(targets)) == len(folders):
             raise TokenmillError(
                 "src_file_name, tgt_file_name and the list in src_language or tgt_language must be equally long."

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tokenmill.compat.common import tell
+from tokenmill.compat.nemo import DEFAULTS, MTDataPreproc
 from tokenmill.engine.core.errors import TokenmillError
 
 _TRAINER_KEYS = ("trainer.devices", "trainer.gpus", "trainer.num_nodes")
@@ -51,8 +52,6 @@ def read_config(path: Path, overrides: Sequence[str]) -> Any:
 
 
 def _is_known(node: Any, key: str) -> bool:
-    from tokenmill.compat.nemo import DEFAULTS
-
     if key in _TRAINER_KEYS or (key.startswith("model.") and key.removeprefix("model.") in DEFAULTS):
         return True
     for name in key.split("."):
@@ -70,7 +69,7 @@ def trainer_of(config: Any) -> SimpleNamespace:
         tell("The number of devices is not given, so the tars are made for one a node. Set trainer.devices.")
         devices = 1
     if isinstance(devices, str):
-        devices = int(devices) if devices.isdigit() else [each for each in devices.split(",") if each]
+        devices = int(devices) if devices.isdigit() else [device for device in devices.split(",") if device]
     count = devices if isinstance(devices, int) else len(devices)
     return SimpleNamespace(node_rank=0, local_rank=0, num_devices=count, num_nodes=settings.get("num_nodes", 1) or 1)
 
@@ -78,8 +77,6 @@ def trainer_of(config: Any) -> SimpleNamespace:
 def main(words: Sequence[str]) -> None:
     arguments = parser().parse_args(words)
     from omegaconf.errors import OmegaConfBaseException
-
-    from tokenmill.compat.nemo import MTDataPreproc
 
     try:
         config = read_config(arguments.config, arguments.overrides)

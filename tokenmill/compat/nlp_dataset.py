@@ -9,12 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokenmill.compat.common import PathLike, saved_tokenizer, source_of, usable_workers, user_cache
+import numpy as np
+
+from tokenmill.compat.common import PathLike, run, saved_tokenizer, source_of, usable_workers, user_cache
 from tokenmill.engine.core.errors import TokenmillError, import_extra
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.sources.listing.source import splits_of
+from tokenmill.engine.storage.manifest import MANIFEST, read_manifest
 
 _SUBSAMPLED = re.compile(r"(^|/)(c4|openwebtext|bookcorpus|slimpajama[\w-]*)$", re.IGNORECASE)
 
@@ -61,23 +65,18 @@ class NLPDataset:
         options |= _splits(make_recipe(options | running), subsample_size if _SUBSAMPLED.search(name) else None)
         where = os.path.abspath(name) if os.path.exists(name) else ""  # noqa: PTH100, PTH110 - it may be a URL
         self._recipe = make_recipe(options | running | {"out": cache / "compat" / "rows" / key_of(options, where)})
-        self._build(self._recipe)
+        run(self._recipe, progress=self._progress)
         self.datasets = self.load_dataset(self._recipe.out)
-
-    def _build(self, recipe: Recipe) -> None:
-        from tokenmill.api import build
-
-        build(recipe, progress=self._progress)
 
     def save_datasets(self, dataset_dir: PathLike) -> None:
         """Build the same rows into a folder, from the stored tokens. One that holds an older build is updated."""
-        self._build(self._recipe.model_copy(update={"out": os.fspath(dataset_dir)}))
+        run(self._recipe.model_copy(update={"out": os.fspath(dataset_dir)}), progress=self._progress)
 
     @staticmethod
     def is_dataset_processed(dataset_dir: PathLike) -> bool:
         """Whether a folder holds a whole data set, saved by this class or by the original."""
         folder = Path(dataset_dir)
-        if (folder / PRIVATE_FOLDER).exists() and not (folder / "manifest.json").exists():
+        if (folder / PRIVATE_FOLDER).exists() and not (folder / MANIFEST).exists():
             return False
         try:
             splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
@@ -99,8 +98,6 @@ class NLPDataset:
 
 def _splits(recipe: Recipe, sample_size: int | None) -> dict[str, Any]:
     """The source's own test split, or else a tenth of its training split."""
-    from tokenmill.engine.sources.listing.source import splits_of
-
     if "test" in splits_of(Job(recipe, Folders.of(recipe)), 0):
         sizes = {"sample_size": sample_size, "held_out_sample_size": max(sample_size // 10, 1)} if sample_size else {}
         return {"keep_splits": True, "split": ["train", "test"], **sizes}
@@ -109,7 +106,6 @@ def _splits(recipe: Recipe, sample_size: int | None) -> dict[str, Any]:
 
 
 def _seed_worker(worker: int) -> None:
-    import numpy as np
     import torch
 
     seed = torch.initial_seed() % 2**32
@@ -119,8 +115,6 @@ def _seed_worker(worker: int) -> None:
 
 def _pad_id(dataset: Any) -> int:
     """That of the build which the rows come from. Others get 0, which the attention mask hides as well."""
-    from tokenmill.engine.storage.manifest import read_manifest
-
     for file in getattr(dataset, "cache_files", [])[:1]:
         with suppress(TokenmillError):
             return read_manifest(Path(file["filename"]).parents[1]).tokenizers[0].pad or 0

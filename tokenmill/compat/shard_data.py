@@ -26,11 +26,11 @@ def parser() -> argparse.ArgumentParser:
     add("--language", default="en", help="whose rules split sentences")
     add("--splitter", choices=["punkt", "sentencex"], default="punkt")
     add("--cluster", help="the address of a Dask scheduler, to work on several machines")
-    idle = parser.add_argument_group("accepted, but they change nothing").add_argument
-    idle("--max_memory", type=float)
-    idle("--n_machine", type=int, help="the first machine does the work, and the others wait for it")
+    add_ignored = parser.add_argument_group("accepted, but they change nothing").add_argument
+    add_ignored("--max_memory", type=float)
+    add_ignored("--n_machine", type=int, help="the first machine does the work, and the others wait for it")
     for flag in ("--master", "--verbose"):
-        idle(flag, type=boolean, nargs="?")
+        add_ignored(flag, type=boolean, nargs="?")
     return parser
 
 

@@ -52,9 +52,9 @@ def tf_dataset(
         def generate() -> Iterator[Example]:
             rows = len(dataset)
             order = np.random.default_rng([seed, next(passes)]).permutation(rows) if shuffle else np.arange(rows)
-            mine = order[rank::world_size][:count]
+            own_rows = order[rank::world_size][:count]
             for start in range(0, count, batch_size):
-                yield stack([dataset[index] for index in mine[start : start + batch_size]], dataset.fillers)
+                yield stack([dataset[index] for index in own_rows[start : start + batch_size]], dataset.fillers)
 
         signature = dict.fromkeys(dataset[0], tf.TensorSpec([None, None], tf.int64))
         batches = tf.data.Dataset.from_generator(generate, output_signature=signature)
