@@ -36,25 +36,24 @@ class TokenDataset:
         seq_len: int | None = None,
         separate_documents: bool = False,
     ) -> None:
-        self.folder, self.seq_len = find_manifest_dir(Path(folder).expanduser().resolve()), seq_len
+        self.folder = find_manifest_dir(Path(folder).expanduser().resolve())
         self.manifest = read_manifest(self.folder)
-        self._details, self._recipe = self.manifest.format, self.manifest.recipe
+        self._format, self._recipe = self.manifest.format, self.manifest.recipe
         self._separate = separate_documents or self._recipe["position_ids"]
         if split not in self.manifest.splits:
             raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest.splits)}.")
-        if self._details["name"] == "sentences":
+        if self._format["name"] == "sentences":
             raise TokenmillError(f"{self.folder} holds text, not ids. Build it with a tokenizer and another --format.")
         self.parts = [part for part in self.manifest.splits[split].parts if part.rows]
         if split == "train":
-            self._refuse_unmixed()
+            self._check_mixed()
         self._languages = self._language_symbols()
-        self._stamps = [self._stamps_of(part) for part in self.parts]
-        self._starts = offsets_of([part.counts["rows" if seq_len is None else "tokens"] for part in self.parts])
+        self._signatures = [self._signatures_of(part) for part in self.parts]
         self._readers: dict[int, Reader] = {}
-        if seq_len is not None:
-            self._check_length(seq_len)
+        self.seq_len = None if seq_len is None else self._length_to_cut(seq_len)
+        self._starts = offsets_of([part.counts["tokens" if self.seq_len else "rows"] for part in self.parts])
 
-    def _refuse_unmixed(self) -> None:
+    def _check_mixed(self) -> None:
         recipe = self._recipe
         weighted = any(recipe["weight"] or [source["weight"] for source in recipe["sources"]])
         if recipe["separate_sources"] and weighted and len(recipe["sources"]) > 1 and not recipe["token_budget"]:
@@ -66,35 +65,38 @@ class TokenDataset:
     def _language_symbols(self) -> dict[str, int | None]:
         """Multilingual tars leave it to their reader to say which language a pair is in."""
         groups = {part.group for part in self.parts} - {""}
-        if not (groups and self._details["name"] == "nemo-tar"):
+        if not (groups and self._format["name"] == "nemo-tar"):
             return {}
         from tokenmill.engine.tokenizers.info import TokenizerInfo
         from tokenmill.engine.tokenizers.references import load_reference
 
         folder = self.folder / self.manifest.tokenizers[0].folder
-        card = TokenizerInfo.read(folder)
-        if card.remote_code:  # A loader runs no code that comes with a folder.
-            return {group: card.controls.get(f"<{group}>") for group in groups}
-        reference = load_reference(folder, card, parse=True)
+        info = TokenizerInfo.read(folder)
+        if info.remote_code:  # A loader runs no code that comes with a folder.
+            return {group: info.controls.get(f"<{group}>") for group in groups}
+        reference = load_reference(folder, info, parse=True)
         return {group: reference.id_of(f"<{group}>") for group in groups}
 
-    def _check_length(self, seq_len: int) -> None:
+    def _length_to_cut(self, seq_len: int) -> int | None:
+        """None if the build's own rows have that length."""
         if seq_len < 1:
             raise TokenmillError(f"seq_len must be at least 1, not {seq_len}.")
-        if seq_len == self._recipe["seq_len"] and not isinstance(self._reader(0), TokenStream):
-            self.seq_len, self._starts = None, offsets_of([part.rows for part in self.parts])
-        elif not isinstance(self._reader(0), TokenStream) or len(self.manifest.tokenizers) > 1:
+        is_stream = isinstance(self._reader(0), TokenStream)
+        if not is_stream and seq_len == self._recipe["seq_len"]:
+            return None
+        if not is_stream or len(self.manifest.tokenizers) > 1:
             raise TokenmillError(
                 f"seq_len cuts one field of a megatron, nanogpt or datatrove build, which {self.folder} is not. "
                 "Leave it out, or build again with --seq-len."
             )
+        return seq_len
 
     def __len__(self) -> int:
         return -(-int(self._starts[-1]) // (self.seq_len or 1))
 
     def __getitem__(self, index: int) -> Example:
         index = range(len(self))[operator.index(index)]
-        example = self._stretch(index * self.seq_len, self.seq_len) if self.seq_len else self._row(index)
+        example = self._cut_row(index * self.seq_len, self.seq_len) if self.seq_len else self._row(index)
         return {name: values.astype(np.int64) for name, values in example.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,14 +107,14 @@ class TokenDataset:
         """What pads each column, where that is not 0."""
         return {"input_ids": self.manifest.tokenizers[0].pad or 0, "labels": IGNORED}
 
-    def _stamps_of(self, part: PartRecord) -> list[str | None]:
+    def _signatures_of(self, part: PartRecord) -> list[str | None]:
         return [signature(self.folder / path) for path in part.files]
 
     def _reader(self, number: int) -> Reader:
         reader = self._readers.pop(number, None)
         if reader is None:
             part = self.parts[number]
-            rebuilt = self._stamps_of(part) != self._stamps[number]
+            rebuilt = self._signatures_of(part) != self._signatures[number]
             if rebuilt and read_manifest(self.folder).files != self.manifest.files:
                 raise TokenmillError(f"{self.folder} was built again while it was being read. Open it anew.")
             reader = open_files(self.manifest, part, self.folder.joinpath)
@@ -121,19 +123,18 @@ class TokenDataset:
         self._readers[number] = reader
         return reader
 
-    def _part_at(self, position: int) -> int:
-        return int(np.searchsorted(self._starts, position, side="right")) - 1
+    def _locate(self, position: int) -> tuple[int, int]:
+        """The number of the part that holds a row, or with `seq_len` a token, and its position there."""
+        number = int(np.searchsorted(self._starts, position, side="right")) - 1
+        return number, position - int(self._starts[number])
 
-    def _locate(self, position: int) -> tuple[Reader, int]:
-        number = self._part_at(position)
-        return self._reader(number), position - int(self._starts[number])
-
-    def _stretch(self, start: int, length: int) -> Example:
+    def _cut_row(self, start: int, length: int) -> Example:
         ids = np.full(length, self.fillers["input_ids"])
         filled, count = 0, min(length, self._starts[-1] - start)
         starts = [count]
         while filled < count:
-            reader, offset = self._locate(start + filled)
+            number, offset = self._locate(start + filled)
+            reader = self._reader(number)
             assert isinstance(reader, TokenStream)
             piece = reader.tokens[offset : offset + count - filled]
             ids[filled : filled + len(piece)] = piece
@@ -148,25 +149,23 @@ class TokenDataset:
         return {"input_ids": ids, "attention_mask": real, "labels": labels}
 
     def _row(self, index: int) -> Example:
-        reader, offset = self._locate(index)
+        number, offset = self._locate(index)
+        reader = self._reader(number)
         row = reader.read(offset, offset + 1)
         ids = row.ids.values.astype(np.int64)
         real = np.ones(len(ids), bool) if row.real is None else row.real
-        if row.segments is not None and self._details["packing"] == "bert":
+        if row.segments is not None and self._format["packing"] == "bert":
             return {"input_ids": ids, "attention_mask": real, "token_type_ids": row.segments}
-        if row.segments is not None and self._details.get("paired"):
+        if row.segments is not None and self._format.get("paired"):
             source = ids[real & (row.segments == 0)]
-            if (symbol := self._languages.get(self.parts[self._part_at(index)].group)) is not None:
+            if (symbol := self._languages.get(self.parts[number].group)) is not None:
                 source = np.insert(source, 0, symbol)
-            return {
-                "input_ids": source,
-                "attention_mask": np.ones_like(source),
-                "labels": ids[real & (row.segments == 1)],
-            }
+            target = ids[real & (row.segments == 1)]
+            return {"input_ids": source, "attention_mask": np.ones_like(source), "labels": target}
         labels = np.where(real if row.learned is None else row.learned, ids, IGNORED)
-        if self._details["packing"] == "best-fit" and row.sequences is not None:
+        if self._format["packing"] == "best-fit" and row.sequences is not None:
             return _packed(ids, labels, offsets_of(row.sequences.values))
-        if self._separate and self._details["packing"] in ("concat", "best-fit"):
+        if self._separate and self._format["packing"] in ("concat", "best-fit"):
             return _packed(ids, labels, [*Trace(reader.trace_path).row(offset)["position"].tolist(), real.sum()])
         return {"input_ids": ids, "attention_mask": real, "labels": labels}
 
