@@ -113,28 +113,21 @@ def worker_processes(prefect_url, monkeypatch):
 
 
 @pytest.fixture
-def mill(request, tmp_path, monkeypatch):
+def mill(request, tmp_path):
     """`mill(sources, **options)` builds into tmp_path/"out" and returns the manifest.
 
     It runs the real drivers inline, or the real flow in a test that is marked `prefect` or uses its server.
     """
-    from tests.helpers.workers import PicklingRunner
+    from tests.helpers.workers import build_inline
     from tokenmill import Recipe, build
-    from tokenmill.engine.pipeline.build import run_build
-    from tokenmill.engine.pipeline.context import open_context
-    from tokenmill.engine.pipeline.reporter import Reporter
 
     through_prefect = _uses_prefect(request.node)
     if through_prefect and "worker_processes" not in request.fixturenames:
         request.getfixturevalue("inline_workers")
-    monkeypatch.setattr("tokenmill.engine.pipeline.context.InlineRunner", PicklingRunner)
 
     def run(sources, **options):
         recipe = Recipe(sources=sources, **{"tokenizer": "bytes", "out": tmp_path / "out", **options})
-        if through_prefect:
-            return build(recipe)
-        with open_context(recipe, Reporter()) as context:
-            return run_build(context)
+        return build(recipe) if through_prefect else build_inline(recipe)
 
     return run
 
@@ -235,3 +228,19 @@ def no_waiting(monkeypatch):
 def web():
     with serving() as server:
         yield server
+
+
+@pytest.fixture
+def punkt(tmp_path, monkeypatch):
+    """An English Punkt model, installed where NLTK looks, whose one abbreviation tells it from any other."""
+    import nltk
+    from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer, save_punkt_params
+
+    parameters = PunktParameters()
+    parameters.abbrev_types.add("zq")
+    folder = tmp_path / "nltk_data/tokenizers/punkt_tab/english"
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("NLTK_DATA", str(tmp_path / "nltk_data"))
+    monkeypatch.setattr(nltk.data, "path", [str(tmp_path / "nltk_data")])
+    save_punkt_params(parameters, str(folder))
+    return PunktSentenceTokenizer(parameters)

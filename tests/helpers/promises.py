@@ -3,18 +3,15 @@
 import os
 
 from tests.helpers.builds import sample_texts
+from tests.helpers.layout import PRIVATE
 
 BIN = "train/data_text_document.bin"
 TEXTS = sample_texts(300)
 
 
-def entries(out):
-    return sorted(path for path in (out / ".tokenmill/cache/tokenmill-v2/store").rglob("*") if path.is_file())
-
-
 def snapshot(out):
     """Every public file's bytes and identity."""
-    files = (path for path in out.rglob("*") if path.is_file() and ".tokenmill" not in path.parts)
+    files = (path for path in out.rglob("*") if path.is_file() and PRIVATE not in path.parts)
     return {path: (path.read_bytes(), path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 

@@ -102,10 +102,10 @@ class TestNothingVanishes:
     def test_length_limits_are_counted(self, mill, corpus, out):
         manifest = mill(corpus, min_tokens=200, max_tokens=900)
         ids = byte_ids(TEXTS)
-        assert read_megatron(out) == [each for each in ids if 200 <= len(each) <= 900]
+        assert read_megatron(out) == [row for row in ids if 200 <= len(row) <= 900]
         assert manifest["tokens"]["dropped"] == {
-            "too_few_tokens": sum(len(each) for each in ids if len(each) < 200),
-            "too_many_tokens": sum(len(each) for each in ids if len(each) > 900),
+            "too_few_tokens": sum(len(row) for row in ids if len(row) < 200),
+            "too_many_tokens": sum(len(row) for row in ids if len(row) > 900),
         }
         assert not msgspec.convert(manifest, Manifest).imbalances()
 
@@ -119,7 +119,7 @@ class TestNothingVanishes:
 
 class TestSameRecipeSameFiles:
     @pytest.mark.parametrize("files", [None, 3])
-    def test_whatever_the_shards_and_workers(self, mill, corpus, tmp_path, small_windows, files):
+    def test_whatever_the_shards_and_workers(self, mill, worker_processes, corpus, tmp_path, small_windows, files):
         options = {"validation": 0.2, "test": 0.1, "files": files}
         first = mill(corpus, out=tmp_path / "a", workers=1, **options)
         second = mill(corpus, out=tmp_path / "b", workers=3, shard_size="17kB", **options)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.helpers.builds import byte_ids, read_megatron, run_cli, sample_texts, wait_until, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tokenmill import Recipe, TokenmillError, build
 from tokenmill.engine.output import write
 from tokenmill.engine.storage import lease
@@ -58,7 +59,7 @@ def test_a_build_that_loses_its_lease_stops_its_workers(prefect_url, tmp_path, t
     run = LocalWorkers.run
 
     def taken_over(self, *arguments):
-        for claim in tmp_path.glob("out/.tokenmill/lock.claim-*"):
+        for claim in (tmp_path / "out" / PRIVATE).glob("lock.claim-*"):
             claim.unlink()
         wait_until(lambda: self.closed, 20)
         return run(self, *arguments)

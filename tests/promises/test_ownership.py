@@ -20,6 +20,7 @@ from tests.helpers.builds import (
     stage_counts,
     write_jsonl,
 )
+from tests.helpers.layout import CACHE, PRIVATE, largest_staged_file
 from tests.helpers.promises import BIN, TEXTS
 from tokenmill import TokenmillError
 
@@ -31,7 +32,7 @@ def notes(home):
 
 
 def kept_aside(home):
-    return [path.read_bytes() for path in (home / ".tokenmill/set-aside").rglob("*") if path.is_file()]
+    return [path.read_bytes() for path in (home / PRIVATE / "set-aside").rglob("*") if path.is_file()]
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ class TestCache:
         assert [(cache / name).read_text() for name in names] == ["Mine."] * len(names)
 
     def test_a_folder_of_the_caches_name_is_not_taken_over(self, mill, corpus, tmp_path):
-        mine = write_jsonl(tmp_path / "work" / "tokenmill-v2" / "mine.jsonl", ["Mine."])
+        mine = write_jsonl(tmp_path / "work" / CACHE / "mine.jsonl", ["Mine."])
         with pytest.raises(TokenmillError, match="not marked as tokenmill's cache"):
             mill(corpus, cache_dir=tmp_path / "work")
         assert mine.exists()
@@ -118,7 +119,7 @@ class TestManifestDir:
         mill(corpus, out=tmp_path / "v1", manifest_dir=home)
         before = data_files(home)
         if record == "lost":
-            shutil.rmtree(home / ".tokenmill")
+            shutil.rmtree(home / PRIVATE)
         with pytest.raises(TokenmillError, match="Choose another --manifest-dir"):
             mill(corpus, out=tmp_path / new, manifest_dir=home)
         assert data_files(home) == before
@@ -225,7 +226,7 @@ def test_a_commit_that_loses_a_staged_file_fails(mill, corpus, out, monkeypatch)
 
     def lose_the_data(path, **options):
         if path == out / "manifest.json":
-            unlink(max((out / ".tokenmill/staging/files").iterdir(), key=lambda path: path.stat().st_size))
+            unlink(largest_staged_file(out))
         unlink(path, **options)
 
     with monkeypatch.context() as patch, pytest.raises(TokenmillError, match="vanished during the commit"):

@@ -15,7 +15,8 @@ from tests.helpers.builds import (
     stage_counts,
     write_jsonl,
 )
-from tests.helpers.promises import BIN, DAMAGE, TEXTS, entries, flip_a_bit, snapshot
+from tests.helpers.layout import PRIVATE, cache_of, largest_staged_file, store_entries
+from tests.helpers.promises import BIN, DAMAGE, TEXTS, flip_a_bit, snapshot
 from tokenmill import TokenmillError
 from tokenmill.engine import sources
 from tokenmill.engine.core.errors import TransientError
@@ -23,6 +24,7 @@ from tokenmill.engine.output import commit, write
 from tokenmill.engine.storage.destination import LocalFolder
 
 
+@pytest.mark.prefect
 class TestResumes:
     def test_one_failed_shard_stops_no_other(self, mill, corpus, out, monkeypatch):
         read, attempts = sources.read, []
@@ -62,14 +64,23 @@ class TestResumes:
             with pytest.raises(ZeroDivisionError):
                 mill(corpus)
         if damage:
-            DAMAGE[damage](max((out / ".tokenmill/staging/files").iterdir(), key=lambda path: path.stat().st_size))
+            DAMAGE[damage](largest_staged_file(out))
         mill(corpus)
         assert read_megatron(out) == byte_ids(TEXTS)
         computed, cached = stage_counts(out, "write")
-        assert computed == {None: 0, "altered": 1}.get(damage, computed)
-        assert computed + cached > 4
+        parts = computed + cached
+        assert parts > 4
+        lost = {
+            None: [0],
+            "altered": [1],
+            "shortened": range(parts // 2, parts),
+            "emptied": [parts],
+            "deleted": [parts],
+        }
+        assert computed in lost[damage]
 
 
+@pytest.mark.prefect
 class TestNeverStaleNeverWasteful:
     def test_an_unchanged_build_rewrites_nothing(self, mill, corpus, out):
         first = mill(corpus, shard_size="50kB")
@@ -130,8 +141,18 @@ class TestNeverStaleNeverWasteful:
         mill(corpus, out=(moved := out.rename(tmp_path / "moved")))
         assert stage_counts(moved, "tokenize")[0] == stage_counts(moved, "write")[0] == 0
 
+    def test_a_moved_folder_is_rebuilt_from_its_download_and_its_store(self, mill, corpus, out, tmp_path, web):
+        web.files["/a.jsonl"] = corpus.read_bytes()
+        mill(f"{web.url}/a.jsonl")
+        moved, web.sent = out.rename(tmp_path / "moved"), 0
+        mill(f"{web.url}/a.jsonl", out=moved, min_tokens=2)
+        assert stage_counts(moved, "tokenize") == (0, 1)
+        mill(f"{web.url}/a.jsonl", out=moved, eos=False)
+        assert read_megatron(moved) == [list(text.encode()) for text in TEXTS]
+        assert web.sent < 100
+
     @pytest.mark.parametrize("damage", DAMAGE)
-    @pytest.mark.parametrize("name", [BIN, "manifest.json", ".tokenmill/built"])
+    @pytest.mark.parametrize("name", [BIN, "manifest.json", f"{PRIVATE}/built"])
     def test_damaged_output_is_rebuilt_from_the_store(self, mill, corpus, out, damage, name):
         manifest = mill(corpus, validation=0.2)
         good, other = data_files(out), snapshot(out)[out / "validation/data_text_document.bin"]
@@ -145,23 +166,21 @@ class TestNeverStaleNeverWasteful:
     def test_only_a_damaged_entry_is_tokenized_again(self, mill, corpus, out, damage):
         mill(corpus, shard_size="50kB")
         shards = stage_counts(out, "tokenize")[0]
-        DAMAGE[damage](entries(out)[1])
+        DAMAGE[damage](store_entries(out)[1])
         (out / BIN).unlink()
         mill(corpus, shard_size="50kB")
         assert stage_counts(out, "tokenize") == (1, shards - 1)
         assert read_megatron(out) == byte_ids(TEXTS)
 
     def test_rot_that_no_stamp_shows_is_caught_on_reading(self, mill, corpus, out, monkeypatch):
-        write_cuts, rotted = write.write_cuts, []
+        write_cuts, rotted = write.write_cuts.work, []
 
-        def rot_first(job, *arguments):
+        def rot_first(*arguments):
             if not rotted:
-                rotted.append(flip_a_bit(entries(out)[0]))
-            return write_cuts(job, *arguments)
+                rotted.append(flip_a_bit(store_entries(out)[0]))
+            return write_cuts(*arguments)
 
-        from tokenmill.engine.pipeline.write import WRITE
-
-        monkeypatch.setitem(vars(WRITE), "work", rot_first)
+        monkeypatch.setattr(write.write_cuts, "work", rot_first)
         mill(corpus)
         assert rotted
         assert read_megatron(out) == byte_ids(TEXTS)
@@ -169,7 +188,7 @@ class TestNeverStaleNeverWasteful:
     @pytest.mark.parametrize("damage", ["shortened", "altered"])
     def test_damaged_task_records_cost_no_tokenizing(self, mill, corpus, out, damage):
         mill(corpus, shard_size="50kB")
-        for record in (out / ".tokenmill/cache/tokenmill-v2/records").iterdir():
+        for record in (cache_of(out) / "records").iterdir():
             DAMAGE[damage](record)
         mill(corpus, shard_size="50kB", seed=1)
         assert stage_counts(out, "tokenize")[0] == 0
@@ -185,6 +204,7 @@ class TestWholeOrNotAtAll:
             mill(corpus, shard_size="50kB")
         assert snapshot(out) == before
 
+    @pytest.mark.prefect
     @pytest.mark.parametrize("moves", [0, 1, 3])
     def test_the_next_command_finishes_a_commit(self, mill, corpus, out, monkeypatch, moves):
         mill(corpus, validation=0.5)

@@ -15,7 +15,9 @@ def test_all_128_bits_decide_and_the_lowest_rank_stays(hashes, rng):
     keys, rests = np.array(hashes, np.uint64).reshape(-1, 2).T
     firsts = _firsts(keys, rests, np.array(ranks, np.uint64))
     expected = {each: min(rank for rank, other in zip(ranks, hashes, strict=True) if other == each) for each in hashes}
-    assert [((key, rest), rank) for key, rest, rank in np.stack(firsts, axis=1).tolist()] == sorted(expected.items())
+    assert [((key, rest), rank) for key, rest, rank in np.stack(list(firsts.values()), axis=1).tolist()] == sorted(
+        expected.items()
+    )
 
 
 def test_first_copies_stay_and_the_rest_are_counted_by_source(mill, tmp_path, tiny_piles):

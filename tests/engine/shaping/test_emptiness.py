@@ -19,7 +19,7 @@ def no_writing(monkeypatch):
         list(windows)
         pytest.fail("the build went on to write")
 
-    monkeypatch.setattr("tokenmill.flows.build.write", write)
+    monkeypatch.setattr("tokenmill.engine.pipeline.build.write", write)
 
 
 @pytest.mark.parametrize(

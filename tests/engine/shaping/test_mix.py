@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.helpers.builds import data_files, read_json, stage_counts, write_jsonl
+from tests.helpers.packing_plans import make_job
 from tests.helpers.shaping_corpora import numbered, texts_in, tokens_of
+from tokenmill.engine.core.documents import position_draws
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.shaping import mix, sample
-from tokenmill.engine.shaping.external_sort import position_draws
 
 WEB, BOOKS = numbered("web", 2000), numbered("books", 300, longest=200)
 
@@ -64,11 +65,14 @@ def test_repetition_is_even_counted_and_spares_held_out_data(mill, sources, tmp_
 
 
 def test_a_source_that_is_too_small_says_what_would_work():
+    def quotas(**options):
+        return mix.Mix.of(make_job(sources=["a", "b"], **options)).quotas([5000, 200])
+
     with pytest.raises(TokenmillError, match=r"b is too small.*--max-epochs 2.5, or lower --token-budget to 400"):
-        mix.quotas(recipe(weight=[1, 1], token_budget=1000), [5000, 200])
-    assert mix.quotas(recipe(weight=[1, 1], token_budget=1000, max_epochs=2.5), [5000, 200]) == [500, 500]
-    assert mix.quotas(recipe(weight=[1, 1], token_budget=400), [5000, 200]) == [200, 200]
-    assert mix.quotas(recipe(token_budget=520), [5000, 200]) == [500, 20]
+        quotas(weight=[1, 1], token_budget=1000)
+    assert quotas(weight=[1, 1], token_budget=1000, max_epochs=2.5) == [500, 500]
+    assert quotas(weight=[1, 1], token_budget=400) == [200, 200]
+    assert quotas(token_budget=520) == [500, 20]
 
 
 def test_shares_that_whole_documents_cannot_meet_fail(mill, tmp_path):

@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 
 from tests.helpers.builds import data_files, read_json, stage_counts, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tests.helpers.shaping_corpora import numbered, texts_in
+from tokenmill.engine.core.documents import position_draws
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.shaping import shuffle
-from tokenmill.engine.shaping.external_sort import position_draws
 
 
 def test_one_permutation_of_the_whole_whatever_the_shards(mill, tmp_path, tiny_piles, small_windows):
     texts = numbered("text", 1000)
     source = write_jsonl(tmp_path / "a.jsonl", texts)
     out = tmp_path / "out"
-    manifest = mill(source, shuffle=True, workers=1)
+    manifest = mill(source, shuffle=True)
     places = [texts.index(text) for text in texts_in(out)]
     assert sorted(places) == list(range(1000))
     assert abs(np.corrcoef(places, range(1000))[0, 1]) < 0.1
@@ -22,9 +23,17 @@ def test_one_permutation_of_the_whole_whatever_the_shards(mill, tmp_path, tiny_p
     assert (trace.records(0, 1000)["origin"]["line"] - 1).tolist() == places
 
     tiny_piles()
-    mill(source, shuffle=True, workers=3, shard_size=4000, out=tmp_path / "levels")
+    mill(source, shuffle=True, shard_size=4000, out=tmp_path / "levels")
     assert data_files(tmp_path / "levels") == data_files(out)
-    assert not (tmp_path / "levels" / ".tokenmill" / "staging").exists()
+    assert not (tmp_path / "levels" / PRIVATE / "staging").exists()
+
+
+def test_workers_that_sort_at_once_give_the_same_order(mill, worker_processes, tmp_path, tiny_piles):
+    source = write_jsonl(tmp_path / "a.jsonl", numbered("text", 500) * 2)
+    mill(source, shuffle=True, dedup=True, workers=1)
+    tiny_piles()
+    mill(source, shuffle=True, dedup=True, workers=3, shard_size=8000, out=tmp_path / "levels")
+    assert data_files(tmp_path / "levels") == data_files(tmp_path / "out")
 
 
 def test_a_new_seed_gives_a_new_order_and_tokenizes_nothing(mill, tmp_path):
@@ -54,33 +63,36 @@ def test_copies_and_epochs_do_not_end_up_side_by_side(mill, tmp_path):
     assert sum(one == other for one, other in pairwise(texts_in(tmp_path / "out"))) < 20
 
 
-def test_a_damaged_pile_is_made_again(mill, tmp_path, monkeypatch):
+def test_a_damaged_chunk_is_made_again(mill, tmp_path, monkeypatch):
     source = write_jsonl(tmp_path / "a.jsonl", numbered("text", 300))
     mill(source, shuffle=True, out=tmp_path / "sound")
-    write_pile, damaged = shuffle._write_pile, []
+    write_chunk, damaged = shuffle._write_chunk, []
 
-    def write_and_damage_once(job, key, *arguments):
-        piled = write_pile(job, key, *arguments)
+    def write_and_damage_once(settings, key, *arguments):
+        chunk = write_chunk(settings, key, *arguments)
         if not damaged:
-            damaged.append(shuffle.store.path_of(job, key))
+            damaged.append(shuffle.store.path_of(settings, key))
             with damaged[0].open("r+b") as file:
                 file.write(b"\xff")
-        return piled
+        return chunk
 
-    monkeypatch.setattr(shuffle, "_write_pile", write_and_damage_once)
+    monkeypatch.setattr(shuffle, "_write_chunk", write_and_damage_once)
     mill(source, shuffle=True)
     assert damaged
     assert data_files(tmp_path / "out") == data_files(tmp_path / "sound")
 
 
-def test_an_interrupted_shuffle_resumes_from_its_piles(mill, tmp_path, monkeypatch):
+@pytest.mark.prefect
+def test_an_interrupted_shuffle_resumes_from_its_chunks(mill, tmp_path, monkeypatch):
     texts = numbered("text", 300)
     source = write_jsonl(tmp_path / "a.jsonl", texts * 2)
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
         patched.setattr("tokenmill.engine.formats.trace.encode", lambda *_: 1 / 0)
         mill(source, shuffle=True, dedup=True)
     mill(source, shuffle=True, dedup=True)
-    assert stage_counts(tmp_path / "out", "pack")[0] == 0
+    for stage in ("dedup", "shuffle", "pack"):
+        computed, cached = stage_counts(tmp_path / "out", stage)
+        assert computed == 0 < cached
     assert sorted(texts_in(tmp_path / "out")) == sorted(texts)
 
 
