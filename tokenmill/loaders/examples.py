@@ -13,6 +13,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import signature
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.recipe.specs import format_spec, packing_spec
 from tokenmill.engine.storage.manifest import PartRecord, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
 
@@ -38,16 +39,17 @@ class TokenDataset:
     ) -> None:
         self.folder = find_manifest_dir(Path(folder).expanduser().resolve())
         self.manifest = read_manifest(self.folder)
-        self._format, self._recipe = self.manifest.format, self.manifest.recipe
+        self._recipe, format = self.manifest.recipe, format_spec(self.manifest.format["name"])
+        self._packing = packing_spec(self.manifest.format["packing"])
         self._separate = separate_documents or self._recipe["position_ids"]
         if split not in self.manifest.splits:
             raise TokenmillError(f"{self.folder} has no {split} split, only: {', '.join(self.manifest.splits)}.")
-        if self._format["name"] == "sentences":
+        if format.holds_text:
             raise TokenmillError(f"{self.folder} holds text, not ids. Build it with a tokenizer and another --format.")
         self.parts = [part for part in self.manifest.splits[split].parts if part.rows]
         if split == "train":
             self._check_mixed()
-        self._languages = self._language_symbols()
+        self._languages = self._language_symbols() if format.for_translation else {}
         self._signatures = [self._signatures_of(part) for part in self.parts]
         self._readers: dict[int, Reader] = {}
         self.seq_len = None if seq_len is None else self._length_to_cut(seq_len)
@@ -64,8 +66,7 @@ class TokenDataset:
 
     def _language_symbols(self) -> dict[str, int | None]:
         """Multilingual tars leave it to their reader to say which language a pair is in."""
-        groups = {part.group for part in self.parts} - {""}
-        if not (groups and self._format["name"] == "nemo-tar"):
+        if not (groups := {part.group for part in self.parts} - {""}):
             return {}
         from tokenmill.engine.tokenizers.info import TokenizerInfo
         from tokenmill.engine.tokenizers.references import load_reference
@@ -154,18 +155,18 @@ class TokenDataset:
         row = reader.read(offset, offset + 1)
         ids = row.ids.values.astype(np.int64)
         real = np.ones(len(ids), bool) if row.real is None else row.real
-        if row.segments is not None and self._format["packing"] == "bert":
+        if row.segments is not None and self._packing.two_segments:
             return {"input_ids": ids, "attention_mask": real, "token_type_ids": row.segments}
-        if row.segments is not None and self._format.get("paired"):
+        if row.segments is not None and self.manifest.format.get("paired"):
             source = ids[real & (row.segments == 0)]
             if (symbol := self._languages.get(self.parts[number].group)) is not None:
                 source = np.insert(source, 0, symbol)
             target = ids[real & (row.segments == 1)]
             return {"input_ids": source, "attention_mask": np.ones_like(source), "labels": target}
         labels = np.where(real if row.learned is None else row.learned, ids, IGNORED)
-        if self._format["packing"] == "best-fit" and row.sequences is not None:
+        if self._packing.shares_rows and not self._packing.continuous and row.sequences is not None:
             return _packed(ids, labels, offsets_of(row.sequences.values))
-        if self._separate and self._format["packing"] in ("concat", "best-fit"):
+        if self._separate and self._packing.shares_rows:
             return _packed(ids, labels, [*Trace(reader.trace_path).row(offset)["position"].tolist(), real.sum()])
         return {"input_ids": ids, "attention_mask": real, "labels": labels}
 
