@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import structs
 
-from tokenmill.engine import sources
+from tokenmill.engine import filters, sources
+from tokenmill.engine.filters.blank import ClearBlanks
 from tokenmill.engine.pipeline.context import open_context
 from tokenmill.engine.pipeline.download import list_sources
 from tokenmill.engine.pipeline.reporter import Reporter
@@ -127,9 +129,11 @@ def _read_shards(context):
 
 def _read_shard(job, shard, listing, lines_before, result):
     """Returns how many lines it had."""
-    result.keys.append(sources.content_key(job, shard))
+    result.keys.append(sources.content_key(job.folders, shard))
     last_line = 0
-    for records in sources.read(job, shard):
+    # Nulls and blanks stay as the reader gave them.
+    steps = tuple(step for step in shard.steps if not isinstance(step, ClearBlanks))
+    for records in filters.read(structs.replace(shard, steps=steps)):
         result.rows += zip(*records.columns, strict=True)
         for file, line in zip(records.files.tolist(), records.lines.tolist(), strict=True):
             name = listing.files[shard.first_file + file].name.rpartition("/")[2]
@@ -141,5 +145,5 @@ def _read_shard(job, shard, listing, lines_before, result):
             result.rejects.append((place, reject.problem))
         result.dropped += records.dropped
         last_line = records.last_line
-    sources.release(job, shard)
+    sources.release(shard)
     return last_line

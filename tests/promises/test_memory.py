@@ -22,11 +22,12 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platf
 """
 _READ = """
 import sys
-from tokenmill.engine.sources.reading import parse_table
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.readers import reader_named
+from tokenmill.engine.sources.readers.base import OpenFile
+from tokenmill.engine.sources.settings import ReadSettings
 path, fields = sys.argv[1], tuple(sys.argv[2:])
 with open(path, "rb", buffering=0) as file:
-    batches = parse_table(path.rpartition(".")[2], file, Settings(fields=fields), 0, None)
+    batches = reader_named(path.rpartition(".")[2]).read(OpenFile((), [file], ReadSettings(fields=fields)), 1 << 20)
     values = (value for batch in batches for value in batch.columns[0])
     print(sum(len(value if fields else value["messages"][0]) for value in values))
 """

@@ -14,7 +14,7 @@ from tokenmill.engine.core.files import checksum_range, key_of
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.loading import make_recipe
 from tokenmill.engine.recipe.running import bucket_url
-from tokenmill.engine.sources.listing.file_selection import format_of
+from tokenmill.engine.sources.readers import format_of
 from tokenmill.engine.storage.manifest_dirs import manifest_dir_inside
 from tokenmill.runtime.workers.local import usable_cores
 

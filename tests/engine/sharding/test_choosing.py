@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.helpers.builds import write_jsonl
 from tests.helpers.source_files import SHAPES, job_for, jsonl, put, rows_of
-from tokenmill.engine.filters.record_steps import permuted
-from tokenmill.engine.sources import preview
+from tokenmill.engine.filters.quota import permuted
+from tokenmill.engine.sharding import groups, lookup, samples
 from tokenmill.engine.sources.listing.source import list_source
 
 TEXTS = ["" if number % 10 == 3 else f"{number} " + "x" * (number % 17) for number in range(400)]
@@ -90,11 +90,11 @@ def test_a_preview_estimates_the_whole_and_finds_single_records(name, tmp_path):
     texts = [random.bytes(100).hex() for _ in range(20_000)]
     job = job_for(tmp_path / "out", put(tmp_path / name, SHAPES[name](rows_of(texts))), shard_size="1MB")
     listing = list_source(job, 0)
-    sample = preview.sample(job, 0, listing, 600_000)
+    sample = samples.sample(job, 0, listing, 600_000)
     count = sum(len(records.lines) for _, records in sample.parts)
     assert count < len(texts) / 2
     assert count * listing.files[0].size / sample.listed == pytest.approx(len(texts), rel=0.15)
     header = name == "a.csv"
-    assert preview.records_at(job, 0, listing, 0, [2 + header, 15_000 + header]).columns == [[texts[1], texts[14_999]]]
-    assert list(preview.known_keys(job, 0, listing)) == [(listing.files[0].size, None)]
+    assert lookup.records_at(job, 0, listing, 0, [2 + header, 15_000 + header]).columns == [[texts[1], texts[14_999]]]
+    assert list(groups.known_keys(job, 0, listing)) == [(listing.files[0].size, None)]
     assert not (tmp_path / "out").exists()

@@ -15,6 +15,9 @@ from tests.helpers.builds import sample_texts
 from tests.helpers.source_files import COMPRESSORS, SHAPES, job_for, jsonl, parquet, put, read_all, rows_of, zstd
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.sources.problems import MAX_RECORD
+from tokenmill.engine.sources.readers import parquet as reader
+from tokenmill.engine.sources.readers.base import OpenFile
+from tokenmill.engine.sources.settings import ReadSettings
 
 GOOD = [f"good row {number}" for number in range(40)]
 
@@ -218,8 +221,6 @@ def test_a_huge_text_file_asks_what_a_document_is(tmp_path, read):
 
 
 def test_a_huge_row_group_is_read_once_in_bounded_memory(tmp_path):
-    from tokenmill.engine.sources.readers import parquet as reader
-    from tokenmill.engine.sources.settings import Settings
 
     # A repeated text is stored once, so the footer gives no hint of the 400 MB that this holds.
     column = pa.DictionaryArray.from_arrays(pa.array([0] * 4000, pa.int32()), ["x" * 100_000])
@@ -227,7 +228,7 @@ def test_a_huge_row_group_is_read_once_in_bounded_memory(tmp_path):
     with path.open("rb") as file:
         seen = [
             (len(table), pa.total_allocated_bytes())
-            for table in reader.tables(file, Settings(fields=("text",)), 0, None)
+            for table in reader.READER.tables(OpenFile((), [file], ReadSettings(fields=("text",))))
         ]
     assert sum(rows for rows, _ in seen) == 4000
     assert max(memory for _, memory in seen) < 100 << 20

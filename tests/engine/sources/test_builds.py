@@ -9,10 +9,12 @@ import pytest
 
 from tests.helpers.builds import byte_ids, data_files, read_json, read_megatron, sample_texts, stage_counts, write_jsonl
 from tests.helpers.source_files import SHAPES, job_for, jsonl, put, rows_of
+from tokenmill.engine import filters
 from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.sharding import spool
-from tokenmill.engine.sources import preview, reading
+from tokenmill.engine.sharding.groups import known_keys
 from tokenmill.engine.sources.listing.source import list_source
+from tokenmill.engine.sources.readers import jsonl as jsonl_reader
 from tokenmill.engine.storage import cache
 
 TEXTS = sample_texts(120)
@@ -33,8 +35,8 @@ def unpacked(monkeypatch):
     """The pieces that feeders write, each with the number of pieces in the spool at that time."""
     seen, unpack = [], spool.unpack
 
-    def watched(job, uncut, stem):
-        for shard in unpack(job, uncut, stem):
+    def watched(settings, uncut, stem, strict):
+        for shard in unpack(settings, uncut, stem, strict=strict):
             seen.append(len(list(stem.parent.glob("*.0"))))
             yield shard
 
@@ -46,6 +48,7 @@ def left_in_spool(out):
     return list(out.glob(".tokenmill/cache/*/spool/*/*/*"))
 
 
+@pytest.mark.prefect
 def test_any_mix_of_shapes_gives_the_bytes_of_the_plain_file(mill, tmp_path, out):
     for number, (name, write) in enumerate(SHAPES.items()):
         put(tmp_path / "in" / f"{number:02d}{name}", write(rows_of(TEXTS[number * 6 : number * 6 + 6])))
@@ -57,6 +60,7 @@ def test_any_mix_of_shapes_gives_the_bytes_of_the_plain_file(mill, tmp_path, out
     assert stage_counts(out, "tokenize")[0] == stage_counts(out, "shard")[0] == 0
 
 
+@pytest.mark.prefect
 def test_the_spool_is_bounded_and_a_rebuild_inflates_nothing(mill, packed, out, unpacked, monkeypatch):
     mill(packed, shard_size="3kB", workers=1)
     assert read_megatron(out) == byte_ids(TEXTS)
@@ -64,10 +68,10 @@ def test_the_spool_is_bounded_and_a_rebuild_inflates_nothing(mill, packed, out, 
     assert max(unpacked) <= 4
     assert not left_in_spool(out)
     job = job_for(out, packed, shard_size="3kB")
-    assert all(key for _, key in preview.known_keys(job, 0, list_source(job, 0)))
+    assert all(key for _, key in known_keys(job, 0, list_source(job, 0)))
 
     unpacked.clear()
-    monkeypatch.setattr(reading, "all_records", None)
+    monkeypatch.setattr(filters, "all_records", None)
     mill(packed, shard_size="3kB", shuffle=True)
     assert (unpacked, stage_counts(out, "tokenize")[0]) == ([], 0)
 
@@ -81,12 +85,13 @@ def test_damaged_entries_of_a_compressed_file_are_made_again(mill, packed, out):
     assert stage_counts(out, "tokenize") == (3, len(entries) - 3)
 
 
+@pytest.mark.prefect
 def test_a_feeder_that_dies_is_retried_without_losing_or_repeating(mill, packed, out, monkeypatch):
     unpack, tries = spool.unpack, []
 
-    def dying(job, uncut, stem):
+    def dying(settings, uncut, stem, strict):
         tries.append(stem)
-        for number, shard in enumerate(unpack(job, uncut, stem)):
+        for number, shard in enumerate(unpack(settings, uncut, stem, strict=strict)):
             if number == 3 and len(tries) == 1:
                 raise TransientError("died")
             yield shard
@@ -101,7 +106,7 @@ def test_a_killed_builds_spool_is_removed_and_a_running_builds_is_not(mill, pack
     options, never = {"cache_dir": tmp_path / "cache"}, threading.Event()
     dead, alive = (job_for(folder, packed, **options) for folder in (out, tmp_path / "other"))
     with cache.in_use(alive.folders, alive.recipe):
-        pieces = [put(spool.Spool(job, never).folder / "0-0-0.0", "piece") for job in (dead, alive)]
+        pieces = [put(spool.Spool(job.folders, never).folder / "0-0-0.0", "piece") for job in (dead, alive)]
         mill(packed, **options)
     assert [piece.exists() for piece in pieces] == [False, True]
 
@@ -126,14 +131,14 @@ def test_a_bad_record_is_named_by_file_and_line(suffix, mill, tmp_path, out):
 
 
 def test_a_file_that_changes_while_it_is_read_is_read_again(mill, tmp_path, out, monkeypatch):
-    path, parse_text, rest = write_jsonl(tmp_path / "a.jsonl", TEXTS[:50]), reading.parse_text, [TEXTS]
+    path, parse, rest = write_jsonl(tmp_path / "a.jsonl", TEXTS[:50]), jsonl_reader.READER.parse, [TEXTS]
 
     def rewriting(*arguments):
         if rest:
             write_jsonl(path, rest.pop())
-        return parse_text(*arguments)
+        return parse(*arguments)
 
-    monkeypatch.setattr(reading, "parse_text", rewriting)
+    monkeypatch.setattr(jsonl_reader.READER, "parse", rewriting)
     mill(path, shard_size="16kB")
     assert read_megatron(out) == byte_ids(TEXTS)
 

@@ -26,7 +26,7 @@ from tokenmill.engine.core.files import encode_checked
 from tokenmill.engine.pipeline.planning import space
 from tokenmill.engine.pipeline.planning.plan import make_plan
 from tokenmill.engine.pipeline.resolve import with_tokenizers
-from tokenmill.engine.sources.backends import Found
+from tokenmill.engine.sources.backends.base import Found
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.runtime.workers.local import LocalWorkers
 

@@ -10,17 +10,18 @@ import pytest
 
 from tests.helpers.builds import sample_texts
 from tokenmill.engine.sources.problems import Unreadable
-from tokenmill.engine.sources.readers import parquet, parquet_huge, text_reader
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.readers import parquet, parquet_file, parquet_huge, reader_named
+from tokenmill.engine.sources.readers.base import OpenFile
+from tokenmill.engine.sources.settings import ReadSettings
 
-SETTINGS = Settings(fields=("b", "a"))
+SETTINGS = ReadSettings(fields=("b", "a"))
 
 
 @pytest.fixture
 def huge_pages(monkeypatch):
     monkeypatch.setattr(parquet_huge, "MAX_PAGE", 1000)
     monkeypatch.setattr(parquet_huge, "_SNAPPY_STEP", 5000)
-    monkeypatch.delattr(parquet.Table, "_batches")
+    monkeypatch.delattr(parquet_file.ParquetFile, "_batches")
 
 
 def written(**options):
@@ -45,7 +46,7 @@ def test_huge_parquet_pages_give_the_rows_that_were_written(huge_pages, compress
         data_page_size=100_000,
         write_page_checksum=True,
     )
-    assert pa.Table.from_batches(parquet.tables(file, SETTINGS, 0, None)) == table
+    assert pa.Table.from_batches(parquet.READER.tables(OpenFile((), [file], SETTINGS))) == table
 
 
 @pytest.mark.parametrize("checksums", [True, False])
@@ -53,12 +54,12 @@ def test_a_damaged_huge_page_is_reported(huge_pages, checksums):
     data = bytearray(written(write_page_checksum=checksums)[1].getvalue())
     data[2000:4000] = b"\xff" * 2000
     with pytest.raises(Unreadable, match="damaged"):
-        list(parquet.tables(io.BytesIO(data), SETTINGS, 0, None))
+        list(parquet.READER.tables(OpenFile((), [io.BytesIO(data)], SETTINGS)))
 
 
 def test_a_long_csv_row_keeps_its_characters():
     rows = [['😀 é\x85\u2028, "quoted"\r\n' * 300_000, "中"], ["Next.", "à"]]
     csv.writer(file := io.StringIO()).writerows([["a", "b"], *rows])
-    reader = text_reader("csv")
+    reader = reader_named("csv")
     (batch,) = reader.parse(reader.blocks(iter([file.getvalue().encode()]), SETTINGS), SETTINGS)
     assert batch.columns == [[row[1] for row in rows], [row[0] for row in rows]]

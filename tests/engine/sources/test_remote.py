@@ -4,7 +4,6 @@ import base64
 import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import fsspec
 import pytest
@@ -255,6 +254,7 @@ def test_two_sources_can_fetch_one_file_at_once(headers, web, tmp_path):
         web.files["/a.jsonl"], web.faults = data, [lambda: str(both.wait())] * 2
         shards = [next(uncut_shards(job, number, list_source(job, number))) for number in range(2)]
         with ThreadPoolExecutor(2) as pool:
-            copies = {job.folders.cache / each.copies[0][0] for each in pool.map(partial(fetch, job), shards)}
+            results = pool.map(lambda shard: fetch(shard.download, shard.remote_files), shards)
+            copies = {job.folders.cache / fetched.copies[0][0] for fetched in results}
         assert {path.read_bytes() for path in copies} == {data}
         assert not list(tmp_path.rglob("*.partial"))

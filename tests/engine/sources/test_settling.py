@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers.builds import byte_ids, read_json, read_megatron, write_jsonl
 from tests.helpers.source_files import job_for, jsonl, put, read_all, rows_of
-from tokenmill.engine import sources
+from tokenmill.engine import filters
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sources.listing.source import list_source
@@ -64,13 +64,13 @@ def test_appending_during_the_build_changes_nothing_but_rewriting_does(shard_siz
     texts = [f"text {number}" for number in range(100)]
     log = write_jsonl(tmp_path / "log.jsonl", texts)
     mill(log)
-    job, read = job_for(tmp_path / "out", log, settle="5m", shard_size=shard_size), sources.read
-    monkeypatch.setattr(sources, "read", lambda *arguments: append(log, '{"te') or read(*arguments))
+    job, read = job_for(tmp_path / "out", log, settle="5m", shard_size=shard_size), filters.read
+    monkeypatch.setattr(filters, "read", lambda *arguments: append(log, '{"te') or read(*arguments))
     assert read_all(job).texts == texts
     [shard] = uncut_shards(job, 0, list_source(job, 0))
     write_jsonl(log, texts[::-1] * 2)
     with pytest.raises(StaleStateError):
-        list(read(job, shard))
+        list(read(shard))
 
 
 def test_a_new_log_waits_for_one_run_only(mill, later, tmp_path):

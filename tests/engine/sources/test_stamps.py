@@ -8,6 +8,7 @@ import pytest
 from tests.helpers.source_files import job_for, put
 from tokenmill.engine.core import files
 from tokenmill.engine.core.errors import StaleStateError
+from tokenmill.engine.sources.from_recipe import download_settings
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.sources.opening import opened
 
@@ -48,7 +49,7 @@ def listed(source):
 def test_a_worker_reads_a_file_that_it_sees_under_another_inode_number(source, seen_as):
     job, file = listed(source)
     seen_as(st_ino=1)
-    with opened(job, file) as stream:
+    with opened(download_settings(job, 0), file) as stream:
         assert stream.read() == b"first"
 
 
@@ -77,5 +78,8 @@ def test_a_change_that_keeps_the_size_and_the_mtime_is_noticed(how, device, sour
         changed.replace(source)
     if how == "removed":
         source.unlink()
-    with pytest.raises(StaleStateError, match="changed while it was read"), opened(job, file) as stream:
+    with (
+        pytest.raises(StaleStateError, match="changed while it was read"),
+        opened(download_settings(job, 0), file) as stream,
+    ):
         stream.read()

@@ -67,10 +67,13 @@ class Runner(ABC):
     def start(self, call: Call[Result]) -> Future[Result]:
         """Waits until a worker is nearly free, so that a task that is shown as running does run."""
         future, lane = Future[Result](), call.step.lane
+        stopping = self.stopping
         self.pin(call.pins)
         with self._changed:
             while Counter(self._running.values())[lane] >= self._room(lane):
                 self._changed.wait(1)  # The timeout notices workers that join a cluster.
+            if stopping.is_set():  # The caller is a thread that its pass has left behind.
+                raise InterruptedError("the build is stopping")
             self._running[future] = lane
         try:
             self._submit(call, lambda outcome: self._finish(call, future, outcome))

@@ -6,9 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.splits import held_out
-from tokenmill.engine.core.step import CACHE_VERSION
 from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.units import UnitKind, combine_hashes, hash_texts, unit_kind
 from tokenmill.engine.recipe import Recipe
@@ -56,9 +54,6 @@ class TokenizeSettings(StoreSettings, frozen=True):
             kind=kind.of(job),
             spared=HeldOutShares.of(recipe) if recipe.has_dropout else None,
         )
-
-    def entry_key(self, content_key: str) -> str:
-        return key_of(CACHE_VERSION, content_key, self.identity)
 
 
 def _blanked(tokenizer: Tokenizer, framed: bool, adds_eos: bool) -> Tokenizer:

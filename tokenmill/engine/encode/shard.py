@@ -8,15 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenmill.engine import sources
+from tokenmill.engine import filters, sources
 from tokenmill.engine.core.arrays import Array, gather, group_sums, offsets_of, ranges
 from tokenmill.engine.core.documents import ORIGIN, Documents
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.ledger import Counts
 from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.encode.settings import TokenizeSettings
-from tokenmill.engine.encode.units import Units, combine_hashes, prepared
+from tokenmill.engine.encode.units import Units, combine_hashes
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources import Records, Reject, Shard
 from tokenmill.engine.storage import bucket_store as remote_cache
@@ -37,19 +36,15 @@ class StoredShard(StepResult):
     routed: int = 0
 
 
-def entry_key(job: Job, content_key: str) -> str:
-    return TokenizeSettings.of(job).entry_key(key_of(content_key, job.recipe.truncate_chars))
-
-
 @step("tokenize")
 def tokenize_shard(job: Job, shard: Shard, *, share: float) -> StoredShard:
     """Store a shard's tokens, unless they are there. `share` bounds its part of the input from above."""
-    key = entry_key(job, sources.content_key(job, shard))
+    key = store.entry_key(sources.content_key(job.folders, shard), TokenizeSettings.of(job).identity)
     reused = store.is_intact(job, key) or remote_cache.pull(job, key)
     if not reused:
         with store.new_entry(job, key) as entry:
             tokenizer = ShardTokenizer(job, key, shard.size, share, entry)
-            for records in sources.read(job, shard):
+            for records in filters.read(shard):
                 tokenizer.add(shard, records)
             tokenizer.finish()
     remote_cache.push(job, key)
@@ -99,8 +94,7 @@ class ShardTokenizer:
 
     def add(self, shard: Shard, records: Records) -> None:
         self.stored.last_line = records.last_line
-        # Replaced, so that a huge text can be let go once it is encoded.
-        values = records.columns = records.columns if self.job.recipe.chat else self._prepared(records.columns)
+        values = records.columns
         held_out = self._held_out(shard, values)
         columns = [
             self.settings.kind.encode(encoder, column, held_out)
@@ -110,6 +104,7 @@ class ShardTokenizer:
         self._reject(shard, records, bad)
         self.counts["documents.read"] += len(records.lines) + len(records.rejects) + records.dropped.total()
         self.counts.update({f"documents.dropped.{reason}": count for reason, count in records.dropped.items()})
+        self.counts.update(records.tallies)
 
         kept = self._keep(values, columns, list(bad))
         origins = np.zeros(len(kept), ORIGIN)
@@ -129,13 +124,6 @@ class ShardTokenizer:
         if self.settings.spared is None:
             return None
         return np.ones(len(values[0]), bool) if shard.settings.held_out else self.settings.spared.marks(values)
-
-    def _prepared(self, columns: list[list[Any]]) -> list[list[str]]:
-        if limit := self.job.recipe.truncate_chars:
-            excess = np.array([[max(len(text or "") - limit, 0) for text in column] for column in columns])
-            self.counts["documents.truncated"] += int(np.count_nonzero(excess.any(axis=0)))
-            self.counts["characters.truncated"] += excess.sum()
-        return prepared(self.job.recipe, columns)
 
     def _reject(self, shard: Shard, records: Records, bad: dict[int, str]) -> None:
         found = [

@@ -15,15 +15,15 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.encode.settings import TokenizeSettings
-from tokenmill.engine.encode.units import Units, combine_hashes, prepared
+from tokenmill.engine.encode.units import Units, combine_hashes
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.sharding.lookup import records_at
 from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
-from tokenmill.engine.sources.preview import records_at
 from tokenmill.engine.storage.manifest import RUN, InputRecord
 from tokenmill.engine.tokenizers.encoder import Encoder
 
@@ -155,11 +155,9 @@ def _compare_file(
 
 
 def _encode(job: Job, columns: list[list[Any]], *, held_out: bool) -> list[Units]:
-    recipe, settings = job.recipe, TokenizeSettings.of(job)
+    settings = TokenizeSettings.of(job)
     encoded = []
-    for tokenizer, values in zip(
-        settings.tokenizers, columns if recipe.chat else prepared(recipe, columns), strict=True
-    ):
+    for tokenizer, values in zip(settings.tokenizers, columns, strict=True):
         encoder = Encoder(tokenizer, parse=settings.parses_controls)
         encoded.append(settings.kind.encode(encoder, values, np.full(len(values), held_out)))
     return encoded

@@ -1,7 +1,6 @@
 """`tokenmill download`: a build's download stage, ahead of the build and without a server."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.pipeline.context import Context, open_context
@@ -10,7 +9,7 @@ from tokenmill.engine.pipeline.reporter import Reporter
 from tokenmill.engine.pipeline.resolve import resolve_tokenizers
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sharding.groups import uncut_shards
-from tokenmill.engine.sources.download import remote_files
+from tokenmill.engine.tokenizers.settings import settings_by_column
 
 
 def prefetch(recipe: Recipe) -> Iterator[str]:
@@ -24,7 +23,7 @@ def prefetch(recipe: Recipe) -> Iterator[str]:
         job = context.job
         shards = (uncut for number, listing in enumerate(listings) for uncut in uncut_shards(job, number, listing))
         try:
-            for uncut, fetched in context.runner.map(filter(remote_files, shards), partial(download_call, job)):
+            for uncut, fetched in context.runner.map((uncut for uncut in shards if uncut.remote_files), download_call):
                 yield f"{'Already have' if fetched.reused else 'Fetched'} {uncut.label} ({fetched.size:,} bytes)"
         except StaleStateError as reason:
             raise TokenmillError(f"{reason}. Run the same command again.") from None
@@ -38,5 +37,5 @@ def _tokenizers(context: Context) -> Iterator[str]:
         if not (name := recipe.tokenizer or recipe.target_tokenizer):
             return
         job = job.with_options(tokenizer=name, target_tokenizer=name)
-    found = context.runner.run(resolve_tokenizers.call("tokenizer", job, 0)).tokenizers
+    found = context.runner.run(resolve_tokenizers.call("tokenizer", settings_by_column(job), 0)).tokenizers
     yield from dict.fromkeys(f"Have the tokenizer {tokenizer.name}" for tokenizer in found)

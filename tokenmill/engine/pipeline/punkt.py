@@ -27,7 +27,7 @@ def _train(context: Context, listings: list[Listing]) -> punkt.Saved:
 
     def describe(piece: Shard) -> Call[punkt.Saved]:
         call = punkt.sample_shard.call(f"sample {piece.label} for Punkt", job, piece)
-        call.after = partial(sources.release, job, piece)
+        call.after = partial(sources.release, piece)
         return call
 
     context.reporter.begin("Training Punkt")

@@ -18,12 +18,12 @@ def tokenize(context: Context, totals: TokenizeTotals, shards: Iterable[Shard]) 
 
     def describe(shard: Shard) -> Call[StoredShard]:
         def after() -> None:
-            sources.release(job, shard)
+            sources.release(shard)
             reporter.advance(shard.progress)
 
         share = min(1.0, max(shard.size, shard.progress) / max(total, 1))
         call = tokenize_shard.call(shard.label, job, shard, share=share)
-        call.after, call.pins = after, [notes.path_of(job, shard.identity)]
+        call.after, call.pins = after, [notes.path_of(job.folders, shard.identity)]
         return call
 
     reporter.begin("Tokenizing", total)

@@ -90,7 +90,7 @@ class TokenizeTotals:
     def _is_all_seen(self, source: int) -> bool:
         """A file that fails is passed over at first, and its source must not be taken for empty."""
         files = self.listings[source].files
-        sizes_known = all(side.size or side.place == "local" for file in files for side in file.sides)
+        sizes_known = all(side.size or not side.is_remote for file in files for side in file.sides)
         return sizes_known and self._sums[source].size >= sum(file.size for file in files)
 
     def _refuse_empty(self, sources: Iterable[int]) -> None:

@@ -53,17 +53,15 @@ def train(context: Context, listings: list[Listing]) -> None:
     context.job = replace(job, trained=tuple(paths))
 
 
-def _releasing(context: Context, piece: Shard, call: Call[Result]) -> Call[Result]:
-    call.after = partial(sources.release, context.job, piece)
+def _releasing(piece: Shard, call: Call[Result]) -> Call[Result]:
+    call.after = partial(sources.release, piece)
     return call
 
 
 def _count(context: Context, listings: list[Listing]) -> list[sampling.Counted]:
     results = context.runner.map(
         shard(context, listings),
-        lambda piece: _releasing(
-            context, piece, sampling.count_passages.call(f"count {piece.label}", context.job, piece)
-        ),
+        lambda piece: _releasing(piece, sampling.count_passages.call(f"count {piece.label}", context.job, piece)),
     )
     return [counted for _, counted in results]
 
@@ -80,7 +78,7 @@ def _sample(context: Context, listings: list[Listing], counts: list[sampling.Cou
     for _, sampled in context.runner.map(
         shards,
         lambda item: _releasing(
-            context, item[0], sampling.sample_shard.call(f"sample {item[0].label}", context.job, *item, below)
+            item[0], sampling.sample_shard.call(f"sample {item[0].label}", context.job, *item, below)
         ),
     ):
         yield sampled.name

@@ -1,15 +1,21 @@
-"""Dealing a source's files into uncut shards: a file each, unless there are many small ones."""
+"""Grouping a source's files into uncut shards: a file each, unless there are many small ones."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from msgspec import structs
 
+from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.files import key_of
+from tokenmill.engine.filters import steps_of
 from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.sharding.split import cuts_key
+from tokenmill.engine.sharding.split import ShardSettings, cuts_key, cuts_note, shard_of
+from tokenmill.engine.sources.download import nearest_copy
+from tokenmill.engine.sources.from_recipe import download_settings, read_settings
 from tokenmill.engine.sources.model import InputFile, Listing, Piece, Shard
-from tokenmill.engine.sources.settings import Settings, settings_of
+from tokenmill.engine.sources.readers import for_formats
+from tokenmill.engine.sources.reading import known_content_key
+from tokenmill.engine.sources.settings import ReadSettings
 from tokenmill.engine.storage import notes
 
 _MANY_FILES = 200
@@ -17,19 +23,23 @@ _GROUP_SIZE, _USUAL_COUNT = 8 << 20, 128
 
 
 def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
-    of_source = settings_of(job.recipe, source, listing.files[0].sides[0].text_unit if listing.files else "")
-    settings_for, noted = cache(of_source.for_formats), notes.keys(job) if len(listing.files) >= _MANY_FILES else ()
+    recipe, cutting = job.recipe, ShardSettings.of(job)
+    of_source = read_settings(recipe, source, listing.files[0].sides[0].text_unit if listing.files else "")
+    settings_for, steps = cache(partial(for_formats, of_source)), steps_of(recipe, recipe.sources[source])
+    download, noted = (
+        download_settings(job, source),
+        notes.keys(job.folders) if len(listing.files) >= _MANY_FILES else (),
+    )
 
-    def identify(files: list[InputFile]) -> tuple[str, Settings]:
+    def identify(files: list[InputFile]) -> tuple[str, ReadSettings]:
         settings = settings_for(frozenset(file.sides[0].format for file in files))
         if job.recipe.has_dropout and files[0].split not in (None, "train"):
             settings = structs.replace(settings, held_out=True)
-        return key_of(
-            [(file.name, file.signature, file.sides[0].format, file.split) for file in files], settings
-        ), settings
+        described = [(file.name, file.signature, file.sides[0].format, file.split) for file in files]
+        return key_of(described, settings, steps), settings
 
     def was_alone(file: InputFile) -> bool:
-        return bool(noted) and cuts_key(job, identify([file])[0], None) in noted
+        return bool(noted) and cuts_key(cutting, identify([file])[0]) in noted
 
     first = 0
     for files in _groups(job, listing.files, was_alone):
@@ -41,15 +51,35 @@ def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
             first_file=first,
             split=files[0].split,
             settings=settings,
+            steps=steps,
+            download=download,
             files=[file.sides for file in files],
             piece=Piece(size=size, progress=size),
         )
         first += len(files)
 
 
+def single_shard(job: Job, source: int, listing: Listing, file: int) -> Shard:
+    """One file of a source as a shard, read from its download if there is one."""
+    uncut = next(uncut_shards(job, source, Listing(files=[listing.files[file]])))
+    sides = tuple(nearest_copy(uncut.download, side) for side in uncut.files[0])
+    return structs.replace(uncut, first_file=file, files=[sides])
+
+
+def known_keys(job: Job, source: int, listing: Listing) -> Iterator[tuple[int, str | None]]:
+    """For each shard: the listed bytes that it accounts for, and its content key if an earlier build noted it."""
+    settings = ShardSettings.of(job)
+    has_quota = any(job.recipe.option(job.recipe.sources[source], name) for name in ("limit", "sample_size"))
+    for uncut in uncut_shards(job, source, listing):
+        if has_quota or (pieces := read_checked(cuts_note(settings, uncut), list[Piece])) is None:
+            yield uncut.progress, None
+        else:
+            yield from ((piece.progress, known_content_key(job.folders, shard_of(uncut, piece))) for piece in pieces)
+
+
 def _groups(job: Job, files: list[InputFile], was_alone: Callable[[InputFile], bool]) -> Iterator[list[InputFile]]:
     """Whether a group ends after a file depends on that file alone, so a new file changes one group."""
-    if len(files) < _MANY_FILES or (job.recipe.streaming and any(side.place != "local" for side in files[0].sides)):
+    if len(files) < _MANY_FILES or (job.recipe.streaming and any(side.is_remote for side in files[0].sides)):
         yield from ([file] for file in files)
         return
     group_size = job.recipe.shard_size or _GROUP_SIZE

@@ -11,6 +11,7 @@ class Quotas:
         source = recipe.sources[number]
         self.limit: int | None = recipe.option(source, "limit")
         self._sample_sizes = recipe.option(source, "sample_size"), recipe.held_out_sample_size
+        self._seed, self._stops = recipe.subsample_seed, recipe.streaming
         self._counts = Counter[str | None]()
         self._before: dict[int, int] = {}
 
@@ -26,9 +27,9 @@ class Quotas:
     def of(self, uncut: Shard) -> Quota | None:
         counted = self._counts[uncut.split]
         if self.limit:
-            return Quota(self.limit, min(counted, self.limit))
+            return Quota(self.limit, min(counted, self.limit), stops=self._stops)
         size = self.sample_size(uncut)
-        return Quota(size, self._before[uncut.first_file], counted) if size and size < counted else None
+        return Quota(size, self._before[uncut.first_file], counted, self._seed) if size and size < counted else None
 
     def depends_on_earlier_files(self, uncut: Shard) -> bool:
         return self.limit is not None and self._counts[uncut.split] < self.limit

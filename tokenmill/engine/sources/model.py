@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
+import msgspec
+import numpy as np
 from msgspec import Struct
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.settings import DownloadSettings, ReadSettings
 
 _NAMES_IN_A_NOTE = 5
 
@@ -23,14 +26,14 @@ class File(Struct, frozen=True, kw_only=True):
     name: str
     """As shown to the user."""
     path: str
-    """Where its place finds it."""
+    """Where its backend finds it."""
     size: int
     signature: str
     """Changes whenever the content may have."""
-    place: str = "local"
-    """A module of `places`."""
+    backend: str = msgspec.field(default="", name="place")
+    """Set if the file is remote. Saved listings have it under its earlier name."""
     format: str = ""
-    """A module of `readers`."""
+    """The name of its reader."""
     guessed: bool = False
     """It is taken for text only because neither its ending nor the user says what it is."""
     text_unit: str = ""
@@ -38,11 +41,15 @@ class File(Struct, frozen=True, kw_only=True):
     checksum: str | None = None
     """What a download must match: "sha256:" or "git:", then the digest."""
     origin: tuple[int, int] = (0, 0)
-    """Its source's number, and 1 if it is the target. The recipe has the credentials for these."""
+    """That of its `Address`, which has the credentials."""
     inode: str = ""
     """For a local file: the same for all links to it."""
     tail: str = ""
     """Set if the file is growing, and only its first `size` bytes count: the checksum of the last of them."""
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.backend)
 
 
 class InputFile(Struct, kw_only=True):
@@ -80,10 +87,17 @@ class Quota(Struct, frozen=True):
     """How many such documents the source's split has before this point."""
     population: int | None = None
     """How many it has in all, for a random sample. None takes the first ones."""
+    seed: int = 0
+    stops: bool = False
+    """What follows the limit is neither read nor counted."""
 
     @property
     def is_spent(self) -> bool:
         return self.population is None and self.before >= self.take
+
+    @property
+    def ends_reading(self) -> bool:
+        return self.stops and self.is_spent
 
 
 class Piece(Struct, frozen=True, kw_only=True):
@@ -116,7 +130,10 @@ class Shard(Struct, kw_only=True):
     source: int
     first_file: int
     split: str | None
-    settings: Settings
+    settings: ReadSettings
+    steps: tuple[Any, ...]
+    """Its record steps, which this layer only hashes."""
+    download: DownloadSettings
     files: list[tuple[File, ...]]
     """The sides of each of its files."""
     piece: Piece
@@ -130,6 +147,10 @@ class Shard(Struct, kw_only=True):
     @property
     def progress(self) -> int:
         return self.piece.progress
+
+    @property
+    def remote_files(self) -> list[File]:
+        return [file for sides in self.files for file in sides if file.is_remote]
 
 
 class Reject(Struct, array_like=True):
@@ -155,4 +176,15 @@ class Records:
     """How many lines of the current file the shard has passed, blank ones included."""
     rejects: list[Reject] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-    """Records that the recipe leaves out before tokenizing, by reason."""
+    """Records that the record steps left out, by reason."""
+    tallies: Counter[str] = field(default_factory=Counter)
+    """Their further counts for the ledger, by dotted name."""
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        return cls([[] for _ in range(width)], np.zeros(0, np.int64), np.zeros(0, np.int64), 0)
+
+    def keep(self, kept: Array) -> None:
+        """Remove the records that are not marked."""
+        self.columns = [list(compress(column, kept.tolist())) for column in self.columns]
+        self.files, self.lines = self.files[kept], self.lines[kept]

@@ -1,23 +1,21 @@
 """Opening a file wherever it is, and saying which file it was when that goes wrong."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, cast
 
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.core.files import still_has_signature
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.sources.backends.remote import open_remote
 from tokenmill.engine.sources.growing import FirstBytes, has_only_grown
 from tokenmill.engine.sources.model import File
-from tokenmill.engine.sources.problems import Unreadable
-from tokenmill.engine.sources.readers import TABLES, text, text_reader
-from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, foreign_content, peek, text_of
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.readers.base import OpenFile
+from tokenmill.engine.sources.settings import DownloadSettings, ReadSettings
 
 
 def check_unchanged(files: Iterable[File]) -> None:
     for file in files:
-        if file.place == "local" and not (
+        if not file.is_remote and not (
             has_only_grown(file) if file.tail else still_has_signature(file.path, file.signature)
         ):
             raise StaleStateError(
@@ -26,12 +24,10 @@ def check_unchanged(files: Iterable[File]) -> None:
 
 
 @contextmanager
-def opened(job: Job, file: File) -> Iterator[BinaryIO]:
+def opened(settings: DownloadSettings, file: File) -> Iterator[BinaryIO]:
     """The file's bytes as they were listed. If it has changed, that explains any failure."""
-    if file.place != "local":
-        from tokenmill.engine.sources.remote_file import RemoteFile
-
-        with RemoteFile(job, file) as remote:
+    if file.is_remote:
+        with open_remote(settings, file) as remote:
             yield cast(BinaryIO, remote)
         return
     try:
@@ -45,41 +41,7 @@ def opened(job: Job, file: File) -> Iterator[BinaryIO]:
     check_unchanged([file])
 
 
-def blocks_of(stream: BinaryIO, file: File, settings: Settings, size: int = BLOCK_SIZE) -> Iterator[bytes]:
-    """A whole text file, in blocks that no record spans."""
-    try:
-        head, chunks = peek(text_of(stream, file.name, settings.encoding, size), 512)
-        # A file that is one document is one record, which can be skipped.
-        if not is_one_document(file, settings) and (problem := foreign_content(head)):
-            raise Unreadable(problem)
-        if file.guessed:
-            chunks = text.unless_json_lines(chunks)
-        yield from text_reader(file.format).blocks(chunks, settings)
-    except Unreadable as error:
-        raise refusal(position(file, error.line), error) from None
-
-
-def is_one_document(file: File, settings: Settings) -> bool:
-    return file.format == "text" and settings.text_unit == "file"
-
-
-def counted_in(stream: BinaryIO, file: File, settings: Settings) -> str:
-    """What the numbers of a file's records count. Reads the file's start."""
-    if file.format == "json":
-        from tokenmill.engine.sources.readers.json import is_lines
-
-        try:
-            return "line" if is_lines(peek(text_of(stream, file.name, settings.encoding, 1 << 16))[0]) else "record"
-        except Unreadable:
-            return "line"  # Reading it will tell what is wrong.
-        finally:
-            stream.seek(0)
-    return "row" if file.format in TABLES else "line"
-
-
-def position(file: File, number: int | None, unit: str = "line") -> str:
-    return file.name if number is None else f"{file.name}, {unit} {number}"
-
-
-def refusal(where: str, problem: object) -> TokenmillError:
-    return TokenmillError(f"{where}: {str(problem).rstrip('.')}.")
+@contextmanager
+def opened_sides(download: DownloadSettings, sides: tuple[File, ...], settings: ReadSettings) -> Iterator[OpenFile]:
+    with ExitStack() as stack:
+        yield OpenFile(sides, [stack.enter_context(opened(download, side)) for side in sides], settings)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from itertools import islice
 
+from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.sources.model import File
+
 MAX_RECORD = 64 << 20
 TOO_LARGE = f"the record is larger than the limit of {MAX_RECORD >> 20} MiB"
 TOO_DEEP = "the record is nested too deeply; the limit is above 500 levels"
@@ -19,7 +22,15 @@ class Unreadable(Exception):
     def __init__(self, problem: str, line: int | None = None) -> None:
         super().__init__(problem)
         self.line = line
-        """Counted as in `Records`, if the problem has a place."""
+        """Counted as in `Records`, if the problem has a position."""
+
+
+def position(file: File, number: int | None, unit: str = "line") -> str:
+    return file.name if number is None else f"{file.name}, {unit} {number}"
+
+
+def refusal(where: str, problem: object) -> TokenmillError:
+    return TokenmillError(f"{where}: {str(problem).rstrip('.')}.")
 
 
 def not_decodable(encoding: str) -> str:

@@ -1,13 +1,11 @@
 """A remote file that reads like a local one. A transfer that breaks goes on where it stopped."""
 
 import io
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.retries import Interrupted, with_retries
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.sources.backends import address_of, remote_place
 from tokenmill.engine.sources.model import File
 
 
@@ -18,8 +16,8 @@ def changed(file: File) -> StaleStateError:
 class RemoteFile(io.RawIOBase):
     """Every chunk that arrives starts the count of retries again."""
 
-    def __init__(self, job: Job, file: File) -> None:
-        self._file, self._address = file, address_of(job.recipe, file.origin)
+    def __init__(self, file: File, chunks_from: Callable[[int], Generator[bytes, None, None]]) -> None:
+        self._file, self._chunks_from = file, chunks_from
         self._chunks: Generator[bytes, None, None] | None = None
         self._held = memoryview(b"")
         self._position = 0
@@ -42,10 +40,10 @@ class RemoteFile(io.RawIOBase):
         self._position = target
         return target
 
-    def read_some(self, most: int | None = None) -> memoryview:
+    def read_some(self, max_size: int | None = None) -> memoryview:
         """The next bytes as they arrive, which are none only at the end."""
         self._held = self._held or memoryview(with_retries(self._next_chunk))
-        chunk = self._held[:most]
+        chunk = self._held[:max_size]
         self._held, self._position = self._held[len(chunk) :], self._position + len(chunk)
         return chunk
 
@@ -60,7 +58,7 @@ class RemoteFile(io.RawIOBase):
         size = self._file.size  # 0 where the server does not say.
         if size and self._position >= size:
             return b""
-        self._chunks = self._chunks or remote_place(self._file.place).chunks(self._address, self._file, self._position)
+        self._chunks = self._chunks or self._chunks_from(self._position)
         try:
             chunk = next(self._chunks, b"")
             if size and not chunk:

@@ -5,16 +5,16 @@ from typing import Any
 
 from tokenmill.engine.core.files import encode_checked, write_atomically
 from tokenmill.engine.core.step import CACHE_VERSION
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.recipe.job import Folders
 
 
-def path_of(job: Job, key: str) -> Path:
-    return job.folders.cache / "inputs" / f"{key}.{CACHE_VERSION}"
+def path_of(folders: Folders, key: str) -> Path:
+    return folders.cache / "inputs" / f"{key}.{CACHE_VERSION}"
 
 
-def keys(job: Job) -> set[str]:
+def keys(folders: Folders) -> set[str]:
     """Every key that something is remembered under."""
-    return {path.name.partition(".")[0] for path in (job.folders.cache / "inputs").glob(f"*.{CACHE_VERSION}")}
+    return {path.name.partition(".")[0] for path in (folders.cache / "inputs").glob(f"*.{CACHE_VERSION}")}
 
 
 def remember(path: Path, value: Any) -> None:

@@ -35,6 +35,11 @@ class StoreSettings(Settings, frozen=True):
     columns: tuple[str, ...]
 
 
+def entry_key(content_key: str, tokens_key: str) -> str:
+    """Of a shard's tokens, given the key of the settings that tokenize it."""
+    return key_of(CACHE_VERSION, content_key, tokens_key)
+
+
 def scratch_key(*parts: Any) -> str:
     return SCRATCH + key_of(CACHE_VERSION, identity_of(parts))
 

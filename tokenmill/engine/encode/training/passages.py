@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenmill.engine import sources
+from tokenmill.engine import filters
 from tokenmill.engine.core.splits import held_out
 from tokenmill.engine.encode.shard import refuse_unless_skipping
-from tokenmill.engine.encode.units import combine_hashes, hash_texts, prepared
+from tokenmill.engine.encode.units import combine_hashes, hash_texts
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sources import Shard
@@ -20,17 +20,17 @@ _UNKNOWN_MARK = "▅"
 def settings(recipe: Recipe) -> tuple[object, ...]:
     """All that decides a shard's passages, besides its records."""
     held = (recipe.validation, recipe.test, recipe.split_seed) if recipe.validation or recipe.test else None
-    return held, recipe.keep_blank, recipe.truncate_chars, recipe.on_bad_record, recipe.trained_columns
+    return held, recipe.on_bad_record, recipe.trained_columns
 
 
 def read_passages(job: Job, shard: Shard) -> Iterator[list[list[bytes]]]:
     """For each batch of records: every column's passages."""
     recipe = job.recipe
-    for records in sources.read(job, shard):
+    for records in filters.read(shard):
         refuse_unless_skipping(job, shard, records.rejects)
         if shard.split not in (None, "train"):
             continue
-        columns = prepared(recipe, records.columns)
+        columns = records.columns
         present = np.array([list(map(bool, column)) for column in columns], bool)
         if recipe.paired:
             present &= present.all(axis=0)

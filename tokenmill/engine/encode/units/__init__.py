@@ -87,12 +87,3 @@ def combine_hashes(columns: list[Array]) -> Array:
     for column in columns[1:]:
         hashes = scramble(hashes) ^ column
     return hashes
-
-
-def prepared(recipe: Recipe, columns: list[list[Any]]) -> list[list[str]]:
-    """The texts as they are hashed and encoded: truncated if asked, and "" for a blank that is not kept."""
-    if limit := recipe.truncate_chars:
-        columns = [[text and text[:limit] for text in column] for column in columns]
-    if recipe.keep_blank == "none":
-        return [[text if text and not text.isspace() else "" for text in column] for column in columns]
-    return [[text or "" for text in column] for column in columns]

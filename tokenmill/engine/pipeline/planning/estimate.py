@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import SPLITS
-from tokenmill.engine.encode.shard import entry_key
+from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.pipeline.planning.trial import Figures, Trial, run_trials
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.mix import Mix
+from tokenmill.engine.sharding.groups import known_keys
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.preview import known_keys
 from tokenmill.engine.storage import store
 
 _SAMPLE_SIZE = 1 << 23
@@ -81,5 +81,7 @@ class Estimate:
             known = list(known_keys(job, source, listing))
         except TokenmillError:
             return 0
-        cached = sum(size for size, key in known if key and store.path_of(job, entry_key(job, key)).exists())
+        tokens_key = TokenizeSettings.of(job).identity
+        entries = ((size, store.path_of(job, store.entry_key(key, tokens_key))) for size, key in known if key)
+        cached = sum(size for size, path in entries if path.exists())
         return cached / (sum(size for size, _ in known) or 1)

@@ -3,7 +3,9 @@
 import math
 import shutil
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +21,10 @@ from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping import shuffle
 from tokenmill.engine.shaping.external_sort import FAN_IN
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.download import copy_of
+from tokenmill.engine.sources.backends.remote import backend_of
+from tokenmill.engine.sources.from_recipe import download_settings
 from tokenmill.engine.sources.model import File
+from tokenmill.engine.sources.settings import DownloadSettings
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.manifest import read_manifest
 
@@ -53,18 +57,22 @@ def space_for(estimate: Estimate, uncached: float) -> Space:
 
 
 def _to_download(job: Job, listings: list[Listing]) -> tuple[int, int]:
-    """The bytes that the build's cache gains by downloads, and those that the Hugging Face cache does."""
-    sides = [] if job.recipe.streaming else [side for side in _sides(listings) if side.place != "local"]
-    missing = [side for side in sides if not copy_of(job, side)]
-    downloads = {side.path: side.size for side in missing if side.place != "hub"}
-    blobs = {}
-    for side in (side for side in missing if side.place == "hub"):
-        from tokenmill.engine.sources.backends.hub import blob_path
+    """The bytes that downloads add to the build's cache, and those that they add to a backend's own."""
+    in_cache, elsewhere = dict[object, int](), dict[object, int]()
+    for settings, file in _remote_files(job, listings):
+        backend = backend_of(file)
+        # Files may share a copy, as those do that a new commit leaves as they were.
+        path = backend.copy_path(settings, file)
+        if not backend.local_copy(settings, file) and not (path and path.exists()):
+            sizes = in_cache if backend.folder(settings).is_relative_to(job.folders.cache) else elsewhere
+            sizes[path or file.path] = file.size
+    return sum(in_cache.values()), sum(elsewhere.values())
 
-        # A new commit shares the files that it left as they were.
-        if not (blob := blob_path(job, side)) or not blob.exists():
-            blobs[blob or side.path] = side.size
-    return sum(downloads.values()), sum(blobs.values())
+
+def _remote_files(job: Job, listings: list[Listing]) -> Iterator[tuple[DownloadSettings, File]]:
+    for number, listing in enumerate([] if job.recipe.streaming else listings):
+        if files := [side for side in _sides([listing]) if side.is_remote]:
+            yield from zip(repeat(download_settings(job, number)), files)
 
 
 def _sides(listings: list[Listing]) -> list[File]:
@@ -72,9 +80,9 @@ def _sides(listings: list[Listing]) -> list[File]:
 
 
 def _hub_cache(job: Job) -> Path:
-    from tokenmill.engine.sources.backends.hub import cache_folder
+    from tokenmill.engine.sources.backends.hub import BACKEND
 
-    return cache_folder(job)
+    return BACKEND.folder(download_settings(job, 0))
 
 
 def certain(estimate: Estimate, space: Space) -> Space:
@@ -115,11 +123,9 @@ def is_roomy(job: Job, listings: list[Listing]) -> bool:
     written = recipe.token_budget or round(tokens * recipe.max_epochs)
     padded = written * (_MAX_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
     stored = (tokens + written * recipe.shuffle) * np.dtype(job.dtype).itemsize
-    remote = [] if recipe.streaming else [side for side in sides if side.place != "local"]
-    folders = [job.folders.out, job.folders.cache]
-    if any(side.place == "hub" for side in remote):
-        folders.append(_hub_cache(job))
-    needed = sum(side.size for side in remote) + stored + format_of(job).estimated_size(padded)
+    remote = list(_remote_files(job, listings))
+    folders = {job.folders.out, job.folders.cache, *(backend_of(file).folder(settings) for settings, file in remote)}
+    needed = sum(file.size for _, file in remote) + stored + format_of(job).estimated_size(padded)
     return needed < min(map(free_space, folders))
 
 

@@ -22,8 +22,8 @@ from tokenmill.engine.pipeline.pack import pack
 from tokenmill.engine.pipeline.shape import SELECTING, apply_steps
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.shaping.mix import Mix
+from tokenmill.engine.sharding.samples import sample
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.preview import sample
 from tokenmill.engine.storage import store
 from tokenmill.engine.storage.slices import DocSlice
 

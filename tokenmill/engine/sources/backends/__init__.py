@@ -1,91 +1,32 @@
-"""Where files may be. Each place is a module with `find`; a remote one also has `chunks`."""
+"""Storage backends: where files may be. Each is a module with a `BACKEND`, loaded when a source needs it."""
 
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
-from typing import Protocol, cast
-
-from msgspec import Struct
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import expand, scheme_of, without_credentials
-from tokenmill.engine.sources.model import File
+from tokenmill.engine.sources.backends.base import Backend
 
-_PLACES = {
-    "file": "local",
-    **dict.fromkeys(["http", "https"], "web"),
-    **dict.fromkeys(["s3", "s3a", "gs", "gcs"], "bucket"),
-    "hf": "hub",
-    "memory": "memory",
+SCHEMES = {
+    "local": (None, "file"),
+    "memory": ("memory",),
+    "web": ("http", "https"),
+    "bucket": ("s3", "s3a", "gs", "gcs"),
+    "hub": ("hf",),
 }
+"""By module. They are declared here so that finding a URL's backend loads no other's client library."""
 
 
-@dataclass(frozen=True)
-class Address:
-    """What the recipe says of one side of a source."""
-
-    name: str
-    """Safe to show."""
-    place: str
-    origin: tuple[int, int]
-    url: str = field(repr=False)
-    """The path or URL to use, with any credentials."""
-
-    @property
-    def is_remote(self) -> bool:
-        return self.place not in ("local", "memory")
+def backend_at(location: str) -> str:
+    scheme = scheme_of(expand(location))
+    for name, schemes in SCHEMES.items():
+        if scheme in schemes:
+            return name
+    raise TokenmillError(
+        f"{without_credentials(location)}: a URL must start with https://, http://, s3://, gs:// or hf://datasets/."
+    )
 
 
-class Entry(Struct):
-    relative: str
-    """The path within the source."""
-    file: File
-    modified: float = 0
-    split: str | None = None
-    problem: str | None = None
-    """Why it cannot be read, which matters only if it is data."""
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return tuple(self.relative.split("/"))
-
-
-class Found(Struct):
-    entries: list[Entry]
-    pattern: tuple[str, ...] | None = None
-    """The glob that they were found by; empty for a folder. None if all are data, and in order."""
-    passed_over: list[str] = []
-    notes: list[str] = []
-    details: dict[str, str] = {}
-    offline: bool = False
-    """The server could not be reached, and this is what it last listed."""
-
-
-class RemotePlace(Protocol):
-    def find(self, job: Job, address: Address) -> Found: ...
-
-    def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
-        """One try at reading from an offset to the end. Raises StaleStateError if the file is not as it was listed."""
-
-
-def address_of(recipe: Recipe, origin: tuple[int, int]) -> Address:
-    source = recipe.sources[origin[0]]
-    given = recipe.option(source, "target") if origin[1] else source.path
-    url, name = expand(given), without_credentials(given)
-    if (scheme := scheme_of(url) or "file") not in _PLACES:
-        raise TokenmillError(f"{name}: a URL must start with https://, http://, s3://, gs:// or hf://datasets/.")
-    return Address(name, _PLACES[scheme], origin, url)
-
-
-def remote_place(name: str) -> RemotePlace:
-    return cast(RemotePlace, import_module(f"{__name__}.{name}"))
-
-
-def find(job: Job, address: Address) -> Found:
-    if address.is_remote:
-        from tokenmill.engine.sources.download import find_remote
-
-        return find_remote(job, address)
-    return cast(Found, import_module(f"{__name__}.{address.place}").find(job, address))
+@cache
+def backend_named(name: str) -> Backend:
+    return import_module(f"{__name__}.{name}").BACKEND

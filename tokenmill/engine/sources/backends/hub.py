@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,23 +14,30 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors, utils
 from msgspec import structs
 
-from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import Blocked, TokenmillError
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.core.retries import Interrupted, Unreachable
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.core.retries import Interrupted, Unreachable, with_retries
 from tokenmill.engine.recipe.urls import split_login
-from tokenmill.engine.sources.backends import Address, Entry, Found, short_names
-from tokenmill.engine.sources.backends.bucket import ranged
+from tokenmill.engine.sources import readers
+from tokenmill.engine.sources.backends import short_names
+from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.remote import (
+    RemoteBackend,
+    draft_path,
+    matches_checksum,
+    ranged,
+    transfer,
+)
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
+from tokenmill.engine.sources.settings import Address, DownloadSettings, ListSettings
+from tokenmill.engine.storage.cache import discard
 from tokenmill.engine.storage.hub_access import LOG_IN, fault_in, raising_hidden_faults
 
 _URL = re.compile(r"hf://datasets/([^/@]+(?:/[^/@]+)?)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)")
-_READABLE = ("json", "parquet", "arrow", "csv", "text")
 _UNITS = {"paragraph": "block", "document": "file"}
 """A card's `sample_by`, where it is not the line."""
-_PATHS_AT_ONCE = 500
+_PATHS_PER_REQUEST = 500
 _CHECKSUM = re.compile(r"sha256:[0-9a-f]{64}|git:[0-9a-f]{40}")
 """To those without access, a gated data set lists asterisks instead."""
 
@@ -42,39 +49,20 @@ class _Request(NamedTuple):
     path: str
 
 
-def _request(job: Job, address: Address) -> tuple[_Request, list[str]]:
-    source = job.recipe.sources[address.origin[0]]
+def _request(settings: ListSettings, address: Address) -> tuple[_Request, list[str]]:
     url, login = split_login(address.url)
     if login or not (match := _URL.fullmatch(url)):
         raise TokenmillError(f"{address.name}: write hf://datasets/OWNER/NAME, and for a private set, {LOG_IN}.")
-    config = job.recipe.option(source, "config")
-    current = short_names.current(match[1], config)
-    revision = unquote(match[2]) if match[2] else job.recipe.option(source, "revision")
+    current = short_names.current(match[1], settings.config)
+    revision = unquote(match[2]) if match[2] else settings.revision
     renamed = f"{match[1]} is now {current.id}" + (f", read with config {current.config}" if current.config else "")
-    return _Request(*current, revision, match[3]), [f"{renamed}."] * (current.id != match[1])
-
-
-def saved_listing(job: Job, address: Address) -> Path:
-    """Beside the files, so that any build that finds them offline finds this too."""
-    return cache_folder(job) / ".tokenmill" / key_of(constants.ENDPOINT, _request(job, address)[0])
-
-
-def read_listing(path: Path) -> Found | None:
-    """A saved listing. An earlier version may have saved checksums that were masked."""
-    if found := read_checked(path, Found):
-        for entry in found.entries:
-            entry.file = _without_masked_checksum(entry.file)
-    return found
+    return _Request(*current, revision, match[3]), [] if current.id == match[1] else [f"{renamed}."]
 
 
 def _without_masked_checksum(file: File) -> File:
     if _CHECKSUM.fullmatch(file.checksum or ""):
         return file
     return structs.replace(file, checksum=None, signature=file.path + file.text_unit)  # The path names the commit.
-
-
-def cache_folder(job: Job) -> Path:
-    return Path(job.recipe.hub_cache_dir or constants.HF_HUB_CACHE).expanduser().resolve()
 
 
 @contextmanager
@@ -112,20 +100,6 @@ def _explained(id: str) -> Iterator[None]:
         raise
 
 
-def find(job: Job, address: Address) -> Found:
-    request, notes = _request(job, address)
-    with _explained(request.id):
-        commit = hub.dataset_info(request.id, revision=request.revision, expand=["sha"], timeout=15).sha
-        # A commit never changes, and asking `datasets` takes seconds.
-        found = read_listing(saved_listing(job, address))
-        if not found or found.details["commit"] != commit or _unchecked(found):
-            found = (_by_path if request.path else _by_config)(request, str(commit))
-            if unchecked := _unchecked(found):
-                hub.get_hf_file_metadata(hub.hf_hub_url(**_parts(unchecked[0])))  # Raises if access is lacking.
-    found.notes = notes
-    return found
-
-
 def _unchecked(found: Found) -> list[File]:
     return [entry.file for entry in found.entries if not entry.file.checksum]
 
@@ -138,7 +112,7 @@ def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = N
         size=info.size,
         signature=checksum + unit,
         text_unit=unit,
-        place="hub",
+        backend="hub",
         checksum=checksum,
     )
     return Entry(relative, _without_masked_checksum(file), split=split)
@@ -176,17 +150,17 @@ def _by_config(request: _Request, commit: str) -> Found:
         raise TokenmillError(f"{name} {_why_not(error, request)}") from None
     if not builder.config.data_files:
         raise Interrupted(f"{name}: the Hub did not list its files.")
-    if builder.name not in _READABLE:
+    if builder.name not in readers.NAMES:
         raise TokenmillError(f"{name} is a data set of the kind {builder.name!r}, not of text files or tables.")
     marker = f"@{commit}/"
     paths = [
         (str(split), url.partition(marker)[2]) for split, urls in builder.config.data_files.items() for url in urls
     ]
     infos: dict[str, Any] = {}
-    for start in range(0, len(paths), _PATHS_AT_ONCE):
-        asked = [path for _, path in paths[start : start + _PATHS_AT_ONCE]]
+    for start in range(0, len(paths), _PATHS_PER_REQUEST):
+        asked = [path for _, path in paths[start : start + _PATHS_PER_REQUEST]]
         infos |= {
-            each.path: each for each in hub.get_paths_info(request.id, asked, repo_type="dataset", revision=commit)
+            info.path: info for info in hub.get_paths_info(request.id, asked, repo_type="dataset", revision=commit)
         }
     unit = _UNITS.get(getattr(builder.config, "sample_by", ""), "")
     entries = [_entry(request.id, commit, infos[path], path, split, unit) for split, path in paths]
@@ -209,33 +183,6 @@ def _parts(file: File) -> dict[str, Any]:
     return {"repo_id": id, "filename": path, "revision": commit, "repo_type": "dataset"}
 
 
-def cached(job: Job, file: File) -> Path | None:
-    path = hub.try_to_load_from_cache(cache_dir=cache_folder(job), **_parts(file))
-    return Path(path).resolve() if isinstance(path, str) else None
-
-
-def blob_path(job: Job, file: File) -> Path | None:
-    """Where the Hugging Face cache keeps this content, for every commit that has it."""
-    if not file.checksum:
-        return None
-    repository = "--".join(["datasets", *_parts(file)["repo_id"].split("/")])
-    return cache_folder(job) / repository / "blobs" / file.checksum.partition(":")[2]
-
-
-def download(job: Job, file: File, *, again: bool) -> Path:
-    """With the Hub's client, which is the fastest way, but keeps nothing of a transfer that fails."""
-    utils.disable_progress_bars()
-    blob = blob_path(job, file)
-    # The client waits for any other transfer of this file, so those that remain after it were killed.
-    leftovers = list(blob.parent.glob(f"{blob.name}.*.incomplete")) if blob else []
-    with _explained(file.path.partition("@")[0]), _xet_faults_explained(file):
-        path = hub.hf_hub_download(cache_dir=cache_folder(job), force_download=again, **_parts(file))
-    for leftover in leftovers:
-        with suppress(OSError):
-            leftover.unlink()
-    return Path(path).resolve()
-
-
 @contextmanager
 def _xet_faults_explained(file: File) -> Iterator[None]:
     """Xet, which carries large files, raises Python's own errors, and gives the disk's only as text."""
@@ -252,12 +199,99 @@ def _xet_faults_explained(file: File) -> Iterator[None]:
         raise Interrupted(f"{file.name}: the transfer failed ({type(error).__name__}).") from None
 
 
-def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:
-    def fetch(start: int, stop: int) -> bytes:
-        headers = utils.build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        with _explained(file.path.partition("@")[0]):
-            response = hub.get_session().get(hub.hf_hub_url(**_parts(file)), headers=headers, timeout=60)
-            utils.hf_raise_for_status(response)
-        return response.content if response.status_code == 206 else response.content[start:]
+class HubBackend(RemoteBackend):
+    """Copies are kept in the Hugging Face cache, where other programs find them too."""
 
-    return ranged(file, start, fetch)
+    checks_sha256 = False
+    text_unit = "line"
+
+    def ask(self, settings: ListSettings, address: Address) -> Found:
+        request, notes = _request(settings, address)
+        with _explained(request.id):
+            commit = hub.dataset_info(request.id, revision=request.revision, expand=["sha"], timeout=15).sha
+            # A commit never changes, and asking `datasets` takes seconds.
+            found = self.saved_listing(settings, address)
+            if not found or found.details["commit"] != commit or _unchecked(found):
+                found = (_by_path if request.path else _by_config)(request, str(commit))
+                if unchecked := _unchecked(found):
+                    hub.get_hf_file_metadata(hub.hf_hub_url(**_parts(unchecked[0])))  # Raises if access is lacking.
+        found.notes = notes
+        return found
+
+    def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
+        def fetch(start: int, stop: int) -> bytes:
+            headers = utils.build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+            with _explained(file.path.partition("@")[0]):
+                response = hub.get_session().get(hub.hf_hub_url(**_parts(file)), headers=headers, timeout=60)
+                utils.hf_raise_for_status(response)
+            return response.content if response.status_code == 206 else response.content[start:]
+
+        return ranged(file, start, fetch)
+
+    def identity(self, file: File) -> Hashable:
+        return file.name, file.checksum  # The path holds the commit, and most files outlast many.
+
+    def folder(self, settings: DownloadSettings) -> Path:
+        return Path(settings.hub_cache_dir or constants.HF_HUB_CACHE).expanduser().resolve()
+
+    def listing_path(self, settings: ListSettings, address: Address) -> Path:
+        """Beside the files, so that any build that finds them offline finds this too."""
+        return self.folder(settings) / ".tokenmill" / key_of(constants.ENDPOINT, _request(settings, address)[0])
+
+    def saved_listing(self, settings: ListSettings, address: Address) -> Found | None:
+        """An earlier version may have saved checksums that were masked."""
+        if found := super().saved_listing(settings, address):
+            for entry in found.entries:
+                entry.file = _without_masked_checksum(entry.file)
+        return found
+
+    def fetch(self, settings: DownloadSettings, file: File) -> Path:
+        if (path := self.local_copy(settings, file)) and matches_checksum(path, file):
+            return path
+        again = path is not None
+        if not (blob := self.copy_path(settings, file)):
+            return with_retries(lambda: self._download(settings, file, again=again))
+        draft = draft_path(settings, file, blob)
+        if not draft.exists():
+            with suppress(Interrupted):
+                if matches_checksum(path := self._download(settings, file, again=again), file):
+                    return path
+        # Plain requests go on from the last byte, and need none of Xet's servers.
+        transfer(settings, file, draft)
+        if matches_checksum(draft, file):
+            draft.replace(blob)
+            if (path := self.local_copy(settings, file)) and path != blob.resolve():
+                discard(path)  # A damaged copy, in a cache without symbolic links.
+            # This finds the blob, and links to it.
+            path = with_retries(lambda: self._download(settings, file, again=False))
+            if path == blob.resolve() or matches_checksum(path, file):
+                return path
+        discard(draft)
+        raise Interrupted(f"{file.name} does not match the Hub's checksum.")
+
+    def local_copy(self, settings: DownloadSettings, file: File) -> Path | None:
+        path = hub.try_to_load_from_cache(cache_dir=self.folder(settings), **_parts(file))
+        return Path(path).resolve() if isinstance(path, str) else None
+
+    def copy_path(self, settings: DownloadSettings, file: File) -> Path | None:
+        """Where the Hugging Face cache keeps this content, for every commit that has it."""
+        if not file.checksum:
+            return None
+        repository = "--".join(["datasets", *_parts(file)["repo_id"].split("/")])
+        return self.folder(settings) / repository / "blobs" / file.checksum.partition(":")[2]
+
+    def _download(self, settings: DownloadSettings, file: File, *, again: bool) -> Path:
+        """With the Hub's client, which is the fastest way, but keeps nothing of a transfer that fails."""
+        utils.disable_progress_bars()
+        blob = self.copy_path(settings, file)
+        # The client waits for any other transfer of this file, so those that remain after it were killed.
+        leftovers = list(blob.parent.glob(f"{blob.name}.*.incomplete")) if blob else []
+        with _explained(file.path.partition("@")[0]), _xet_faults_explained(file):
+            path = hub.hf_hub_download(cache_dir=self.folder(settings), force_download=again, **_parts(file))
+        for leftover in leftovers:
+            with suppress(OSError):
+                leftover.unlink()
+        return Path(path).resolve()
+
+
+BACKEND = HubBackend()

@@ -9,46 +9,21 @@ from urllib.parse import unquote, urlsplit
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import signature
-from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
-from tokenmill.engine.sources.backends import Address, Entry, Found
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.sources.backends.base import Backend, Entry, Found
 from tokenmill.engine.sources.backends.short_names import advice_for
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import Parts, covers, is_hidden, may_hold_matches, split_glob
+from tokenmill.engine.sources.settings import Address, ListSettings
 from tokenmill.engine.storage.cache import is_cache
+from tokenmill.engine.storage.manifest import MANIFEST
+from tokenmill.engine.storage.previous import Previous, record_path
 
 
 def _root_and_pattern(address: Address) -> tuple[str, Parts]:
     path = unquote(urlsplit(address.url).path) if address.url.startswith("file://") else address.url
     path = os.path.expanduser(path)  # noqa: PTH111 - the spelling stays, as it names the files
     return (path, ()) if os.path.lexists(path) else split_glob(path, os.path.lexists)
-
-
-def check(address: Address) -> int:
-    """Refuse a path that is not there. Returns its size if it is a file."""
-    root, pattern = _root_and_pattern(address)
-    try:
-        status = Path(root).stat()
-    except (FileNotFoundError, NotADirectoryError):
-        if pattern:
-            raise TokenmillError(f"{address.name} matches no files: there is no folder {root}.") from None
-        raise TokenmillError(f"{address.name}: no such file or folder. {advice_for(address.name)}") from None
-    except (OSError, ValueError) as error:
-        raise TokenmillError(f"{address.name}: {getattr(error, 'strerror', error)}. Check the path.") from None
-    return status.st_size if stat.S_ISREG(status.st_mode) else 0
-
-
-def find(job: Job, address: Address) -> Found:
-    check(address)
-    root, pattern = _root_and_pattern(address)
-    real = Path(root).resolve()
-    if is_cache(real, job.folders):
-        return Found([], pattern, [f"{root} (a cache)"])
-    if real.is_dir():
-        walk = _Walk(address, job.folders, pattern, root if not root or root.endswith("/") else root + "/")
-        return Found(list(walk.entries(real, (), (real,))), pattern, walk.passed_over)
-    if str(real) in _own_files(job.folders) or real.is_relative_to(job.folders.private):
-        raise TokenmillError(f"{address.name} is a file that this build would replace. Choose another --out.")
-    return Found([_entry(address, Path(root).name, root, str(real))])
 
 
 def _printable(name: str) -> str:
@@ -59,7 +34,7 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
     size, modified, inode, problem = 0, 0.0, "", None
     # The signature comes first, so that a change between the two calls is noticed when the file is read.
     try:
-        stamped, status = signature(path), os.stat(path)  # noqa: PTH116
+        signed, status = signature(path), os.stat(path)  # noqa: PTH116
         size, modified = status.st_size, status.st_mtime
         # Any other file is known by its real path, since some mounts make up inode numbers.
         if status.st_nlink > 1:
@@ -67,25 +42,18 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
         if not stat.S_ISREG(status.st_mode):
             problem = "is a pipe or a device, which cannot be read twice. Save it as a file"
     except OSError as error:
-        stamped, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
-    file = File(
-        name=_printable(name), path=path, size=size, signature=stamped or "", origin=address.origin, inode=inode
-    )
+        signed, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
+    file = File(name=_printable(name), path=path, size=size, signature=signed or "", origin=address.origin, inode=inode)
     return Entry(_printable(relative), file, modified, problem=problem)
 
 
 def _own_files(folders: Folders) -> frozenset[str]:
     """What the last build into this folder wrote."""
-    from tokenmill.engine.storage.manifest import MANIFEST
-    from tokenmill.engine.storage.previous import record_path
-
     return _written(folders, signature(record_path(folders)), signature(folders.manifest_dir / MANIFEST))
 
 
 @lru_cache(maxsize=8)  # A shell may have expanded a glob into thousands of sources.
 def _written(folders: Folders, *signatures: str | None) -> frozenset[str]:
-    from tokenmill.engine.storage.previous import Previous
-
     return frozenset(os.path.normpath(folders.manifest_dir / path) for path in Previous(folders).built.files)
 
 
@@ -128,3 +96,33 @@ class _Walk:
     def _pass_over(self, folder: Parts, remark: str) -> None:
         if "**" in self.pattern or len(folder) < len(self.pattern) or covers(folder, self.pattern):
             self.passed_over.append(_printable("/".join(folder)) + remark)
+
+
+class LocalBackend(Backend):
+    def check(self, address: Address) -> int:
+        root, pattern = _root_and_pattern(address)
+        try:
+            status = Path(root).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            if pattern:
+                raise TokenmillError(f"{address.name} matches no files: there is no folder {root}.") from None
+            raise TokenmillError(f"{address.name}: no such file or folder. {advice_for(address.name)}") from None
+        except (OSError, ValueError) as error:
+            raise TokenmillError(f"{address.name}: {getattr(error, 'strerror', error)}. Check the path.") from None
+        return status.st_size if stat.S_ISREG(status.st_mode) else 0
+
+    def find(self, settings: ListSettings, address: Address) -> Found:
+        self.check(address)
+        root, pattern = _root_and_pattern(address)
+        real = Path(root).resolve()
+        if is_cache(real, settings.folders):
+            return Found([], pattern, [f"{root} (a cache)"])
+        if real.is_dir():
+            walk = _Walk(address, settings.folders, pattern, root if not root or root.endswith("/") else root + "/")
+            return Found(list(walk.entries(real, (), (real,))), pattern, walk.passed_over)
+        if str(real) in _own_files(settings.folders) or real.is_relative_to(settings.folders.private):
+            raise TokenmillError(f"{address.name} is a file that this build would replace. Choose another --out.")
+        return Found([_entry(address, Path(root).name, root, str(real))])
+
+
+BACKEND = LocalBackend()

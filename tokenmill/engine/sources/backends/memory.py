@@ -8,34 +8,24 @@ import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import atomic_file, checksum_range, key_of, signature
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.sources.backends import Address, Entry, Found
+from tokenmill.engine.sources.backends.base import Backend, Entry, Found
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import missing_field
+from tokenmill.engine.sources.readers import format_of
 from tokenmill.engine.sources.readers.fields import first_choice
-from tokenmill.engine.sources.settings import settings_of
+from tokenmill.engine.sources.settings import Address, ListSettings
 from tokenmill.engine.storage import cache
 
-_ROWS_AT_ONCE = 256
+_NAME = "data.jsonl"
+_ROWS_PER_CHUNK = 256
 
 
-def find(job: Job, address: Address) -> Found:
-    data = job.recipe.sources[address.origin[0]].data
-    if data is None:
-        raise TokenmillError(
-            f"{address.name} was in another process's memory. Pass the object to Recipe and call tokenmill.build "
-            "there, or save it to a file."
-        )
-    tables = data if isinstance(data, dict) else {None: data}
-    return Found([_written(job, address, split and str(split), table) for split, table in tables.items()])
-
-
-def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry:
+def _written(settings: ListSettings, address: Address, split: str | None, table: Any) -> Entry:
     name = f"{address.name}/{split}" if split else address.name
-    path = job.folders.cache / "memory" / key_of(job.folders.manifest_dir, address.origin, split)
+    path = settings.folders.cache / "memory" / key_of(settings.folders.manifest_dir, address.origin, split)
     draft = path.with_suffix(".new")
     with atomic_file(draft) as file:
-        for rows in _rows(table, name, settings_of(job.recipe, address.origin[0]).fields):
+        for rows in _rows(table, name, settings.reading.fields):
             file.write(_as_json_lines(rows))
     # The old copy stays if it is the same, and its signature with it.
     if path.exists() and checksum_range(path) == checksum_range(draft):
@@ -47,10 +37,10 @@ def _written(job: Job, address: Address, split: str | None, table: Any) -> Entry
         path=str(path),
         size=path.stat().st_size,
         signature=signature(path) or "",
-        format="jsonl",
+        format=format_of(_NAME) or "",
         inode=f"memory-{id(table)}",
     )
-    return Entry("data.jsonl", copy, split=split)
+    return Entry(_NAME, copy, split=split)
 
 
 def _rows(table: Any, name: str, fields: tuple[str, ...]) -> Iterator[list[dict[str, Any]]]:
@@ -63,11 +53,11 @@ def _rows(table: Any, name: str, fields: tuple[str, ...]) -> Iterator[list[dict[
     if repeated := [column for column in columns if present.count(column) > 1]:
         raise TokenmillError(f"{name} has several columns named {repeated[0]!r}. Rename all but one.")
     if not is_frame:
-        for batch in table.with_format(None).select_columns(columns).iter(_ROWS_AT_ONCE):
+        for batch in table.with_format(None).select_columns(columns).iter(_ROWS_PER_CHUNK):
             yield [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
         return
-    for start in range(0, len(table), _ROWS_AT_ONCE):
-        part = table.iloc[start : start + _ROWS_AT_ONCE, [present.index(column) for column in columns]]
+    for start in range(0, len(table), _ROWS_PER_CHUNK):
+        part = table.iloc[start : start + _ROWS_PER_CHUNK, [present.index(column) for column in columns]]
         values = part.astype(object).where(part.notna(), None).to_numpy().tolist()
         yield [dict(zip(columns, row, strict=True)) for row in values]
 
@@ -86,3 +76,20 @@ def _as_json_lines(rows: list[dict[str, Any]]) -> bytes:
 
 def _decoded(value: Any) -> Any:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+class MemoryBackend(Backend):
+    encoding = "utf-8"
+
+    def find(self, settings: ListSettings, address: Address) -> Found:
+        data = settings.memory.data
+        if data is None:
+            raise TokenmillError(
+                f"{address.name} was in another process's memory. Pass the object to Recipe and call tokenmill.build "
+                "there, or save it to a file."
+            )
+        tables = data if isinstance(data, dict) else {None: data}
+        return Found([_written(settings, address, split and str(split), table) for split, table in tables.items()])
+
+
+BACKEND = MemoryBackend()

@@ -15,21 +15,20 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from tokenmill import __version__
 from tokenmill.engine.core.errors import Blocked, TokenmillError
-from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.retries import TRANSIENT_STATUSES, Interrupted, Unreachable, retry_after
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.urls import split_login
-from tokenmill.engine.sources.backends import Address, Entry, Found
+from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.remote import (
+    RemoteBackend,
+    resource_key,
+)
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.readers.compression import SUFFIXES
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
 from tokenmill.engine.sources.remote_file import changed
+from tokenmill.engine.sources.settings import Address, ListSettings
 
 _TIMEOUT, _FIRST_TIMEOUT = 60, 15
-_SIGNATURE = re.compile(r"(?i)(?:^|&)(?:x-amz-|x-goog-)?(?:signature|sig)=")
-_PART_OF_SIGNATURE = re.compile(
-    r"(?i)x-(amz|goog)-.*|sig|signature|expires|policy|key-pair-id|\w+access\w*id|s[et]|sk..?"
-)
 _SELF_CHECKING = (*SUFFIXES, ".parquet", ".arrow")
 _UNMARKED = "unmarked"
 _REMEDIES = {
@@ -99,56 +98,49 @@ def _version(response: Any) -> str | None:
     return mark and f"{_size(response)}-{mark}"
 
 
-def resource(address: Address) -> str:
-    """A hash that tells URLs apart, but is the same for a URL that is signed again."""
-    url = urlsplit(split_login(address.url)[0])
-    query = url.query.split("&")
-    if _SIGNATURE.search(url.query):
-        query = [each for each in query if not _PART_OF_SIGNATURE.fullmatch(each.partition("=")[0])]
-    return key_of(url.netloc, url.path, query)
+class WebBackend(RemoteBackend):
+    def ask(self, settings: ListSettings, address: Address) -> Found:
+        # A signed URL is good for GET alone, so this asks for one byte instead of using HEAD.
+        with _get(address, "0-0", _FIRST_TIMEOUT) as response:
+            name = unquote(basename(urlsplit(split_login(address.url)[0]).path))
+            if response.headers.get_content_type() == "text/html" and not name.lower().endswith((".html", ".htm")):
+                raise TokenmillError(f"{address.name} gives a web page, perhaps to log in. Use the file's direct link.")
+            size, checked = _size(response), address.sha256 or name.lower().endswith(_SELF_CHECKING)
+            if not size and not checked and not response.chunked and response.status == 200 and response.length is None:
+                raise TokenmillError(
+                    f"{address.name}: the server does not say how long the file is, so a partial one would go "
+                    "unnoticed. Give the source's sha256 in a recipe, or download the file yourself."
+                )
+            # Nothing shows whether an unmarked file has changed, so each build fetches it.
+            version = _version(response) or f"{_UNMARKED}-{address.sha256 or secrets.token_hex(8)}"
+        file = File(
+            name=address.name,
+            path=resource_key(address),
+            size=size,
+            signature=f"{resource_key(address)} {version}",
+            backend=address.backend,
+            checksum=address.checksum,
+            origin=address.origin,
+        )
+        return Found([Entry(name, file)])
+
+    def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
+        with _get(address, f"{start}-" if start else None) as response:
+            version, listed = _version(response), file.signature.partition(" ")[2]
+            # A server may give a length for a range, and none for the whole.
+            same_mark = listed.startswith(_UNMARKED) or (version or "").partition("-")[2] == listed.partition("-")[2]
+            if not same_mark or _size(response) not in (0, file.size or _size(response)):
+                raise changed(file)
+            sent_from = re.match(r"bytes (\d+)", response.headers.get("Content-Range", ""))
+            surplus = start - (int(sent_from[1]) if sent_from else 0)  # Some servers ignore a range.
+            if surplus < 0:
+                raise TokenmillError(f"{file.name}: the server sent another part than was asked for.")
+            while chunk := response.read1(BLOCK_SIZE):
+                if surplus < len(chunk):
+                    yield chunk[surplus:]
+                surplus = max(0, surplus - len(chunk))
+            if response.length:
+                raise Interrupted(f"{file.name}: the server hung up early.")
 
 
-def find(job: Job, address: Address) -> Found:
-    digest = None if address.origin[1] else job.recipe.sources[address.origin[0]].sha256
-    # A signed URL is good for GET alone, so this asks for one byte instead of using HEAD.
-    with _get(address, "0-0", _FIRST_TIMEOUT) as response:
-        name = unquote(basename(urlsplit(split_login(address.url)[0]).path))
-        if response.headers.get_content_type() == "text/html" and not name.lower().endswith((".html", ".htm")):
-            raise TokenmillError(f"{address.name} gives a web page, perhaps to log in. Use the file's direct link.")
-        size, checked = _size(response), digest or name.lower().endswith(_SELF_CHECKING)
-        if not size and not checked and not response.chunked and response.status == 200 and response.length is None:
-            raise TokenmillError(
-                f"{address.name}: the server does not say how long the file is, so a partial one would go unnoticed. "
-                "Give the source's sha256 in a recipe, or download the file yourself."
-            )
-        # Nothing shows whether an unmarked file has changed, so each build fetches it.
-        version = _version(response) or f"{_UNMARKED}-{digest or secrets.token_hex(8)}"
-    file = File(
-        name=address.name,
-        path=resource(address),
-        size=size,
-        signature=f"{resource(address)} {version}",
-        place="web",
-        checksum=digest and f"sha256:{digest.lower()}",
-        origin=address.origin,
-    )
-    return Found([Entry(name, file)])
-
-
-def chunks(address: Address, file: File, start: int) -> Generator[bytes, None, None]:
-    with _get(address, f"{start}-" if start else None) as response:
-        version, listed = _version(response), file.signature.partition(" ")[2]
-        # A server may give a length for a range, and none for the whole.
-        same_mark = listed.startswith(_UNMARKED) or (version or "").partition("-")[2] == listed.partition("-")[2]
-        if not same_mark or _size(response) not in (0, file.size or _size(response)):
-            raise changed(file)
-        sent_from = re.match(r"bytes (\d+)", response.headers.get("Content-Range", ""))
-        surplus = start - (int(sent_from[1]) if sent_from else 0)  # Some servers ignore a range.
-        if surplus < 0:
-            raise TokenmillError(f"{file.name}: the server sent another part than was asked for.")
-        while chunk := response.read1(BLOCK_SIZE):
-            if surplus < len(chunk):
-                yield chunk[surplus:]
-            surplus = max(0, surplus - len(chunk))
-        if response.length:
-            raise Interrupted(f"{file.name}: the server hung up early.")
+BACKEND = WebBackend()

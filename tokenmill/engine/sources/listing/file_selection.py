@@ -1,32 +1,17 @@
-"""Which of the files in a folder or glob are data, and of which format."""
+"""Which of the files in a folder or glob are data."""
 
 from collections.abc import Callable
-from posixpath import basename, dirname, join, splitext
+from posixpath import basename, dirname, join
 
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.sources.backends import Entry
+from tokenmill.engine.sources.backends.base import Entry
 from tokenmill.engine.sources.patterns import Parts, matches
-from tokenmill.engine.sources.readers.compression import SUFFIXES
+from tokenmill.engine.sources.readers import format_of, reader_named
 
-_FORMATS = {
-    **dict.fromkeys([".jsonl", ".ndjson", ".jsonlines"], "jsonl"),
-    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
-    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
-    **dict.fromkeys([".txt", ".text"], "text"),
-    **dict.fromkeys([".tsv", ".tab"], "tsv"),
-    ".json": "json",
-    ".csv": "csv",
-}
-_ALIKE = {"json": "jsonl", "tsv": "csv"}
 _PROSE = (".md", ".markdown", ".rst")
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".incomplete", ".lock", ".crc", "~")
-
-
-def format_of(name: str) -> str | None:
-    stem, suffix = splitext(name.lower())
-    return _FORMATS.get(splitext(stem)[1] if suffix in SUFFIXES else suffix)
 
 
 def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: bool) -> list[Entry]:
@@ -41,13 +26,19 @@ def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: boo
 
     def is_data(entry: Entry) -> bool:
         found = format_of(entry.relative)
-        return found is not None and (not format or _ALIKE.get(found, found) == _ALIKE.get(format, format))
+        return found is not None and (not format or _are_alike(found, format))
 
     return (
         list(filter(is_data, entries))
         or [entry for entry in (entries if any_name else asked_for) if not entry.relative.endswith(_UNFINISHED)]
         or [entry for entry in entries if entry.relative.lower().endswith(_PROSE)]
     )
+
+
+def _are_alike(*formats: str) -> bool:
+    """Formats that one parser reads, as JSON and JSON Lines, are often named for each other."""
+    first, second = (type(reader_named(format)) for format in formats)
+    return issubclass(first, second) or issubclass(second, first)
 
 
 class _DataFile(msgspec.Struct):
@@ -73,10 +64,10 @@ def without_stale_tables(entries: list[Entry], read: Callable[[Entry], bytes]) -
             state = msgspec.json.decode(read(entry), type=_State)
         except ValueError as error:
             raise TokenmillError(f"{entry.file.name} is damaged ({error}). Save the data set again.") from None
-        saved[folder] = {join(folder, each.filename) for each in state.files}
+        saved[folder] = {join(folder, file.filename) for file in state.files}
         if missing := saved[folder] - by_path.keys():
             raise TokenmillError(f"{entry.file.name} lists {basename(min(missing))}, which is not there. Copy it too.")
         if folder and join(dirname(folder), "dataset_dict.json") in by_path:
             for path in saved[folder]:
                 by_path[path].split = basename(folder)
-    return [each for each in entries if each.relative in saved.get(dirname(each.relative), (each.relative,))]
+    return [entry for entry in entries if entry.relative in saved.get(dirname(entry.relative), (entry.relative,))]

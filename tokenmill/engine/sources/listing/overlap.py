@@ -5,7 +5,9 @@ from collections.abc import Hashable
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
+from tokenmill.engine.sources.backends import backend_named
 from tokenmill.engine.sources.model import File, InputFile, Listing, some_names
+from tokenmill.engine.sources.readers import has_fields
 
 _READING_OPTIONS = ("input_format", "text_unit", "encoding", "quoting", "column_names")
 _CHOOSING_OPTIONS = ("subsample", "sample_size", "limit")
@@ -13,9 +15,7 @@ _CHOOSING_OPTIONS = ("subsample", "sample_size", "limit")
 
 def identity(file: File) -> Hashable:
     """The same for every path or URL that leads to the file."""
-    if file.place == "hub":  # The path holds the commit, and most files outlast many.
-        return file.name, file.checksum
-    return file.place, file.inode or file.path
+    return (file.backend, backend_named(file.backend).identity(file)) if file.is_remote else file.inode or file.path
 
 
 def without_links(files: list[InputFile], notes: list[str]) -> list[InputFile]:
@@ -71,10 +71,8 @@ def assign_shared_files(recipe: Recipe, listings: list[Listing]) -> None:
 
 
 def _content(recipe: Recipe, source: Source, file: InputFile) -> Hashable:
-    fields = (
-        () if file.sides[0].format == "text" else (*recipe.option(source, "field"), recipe.option(source, "target"))
-    )
-    return tuple(map(identity, file.sides)), fields
+    fields = (*recipe.option(source, "field"), recipe.option(source, "target"))
+    return tuple(map(identity, file.sides)), fields if has_fields(file.sides[0].format) else ()
 
 
 def _owner(recipe: Recipe, numbers: tuple[int, ...], contents: list[set[Hashable]]) -> int | None:

@@ -2,46 +2,44 @@
 
 import codecs
 import time
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import encode_checked, key_of, write_atomically
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.sources.backends import Address, Entry
+from tokenmill.engine.sources.backends.base import Entry
 from tokenmill.engine.sources.growing import first_bytes
 from tokenmill.engine.sources.model import File, some_names
-from tokenmill.engine.sources.opening import blocks_of, counted_in, is_one_document, opened
-from tokenmill.engine.sources.readers import HEADED, TABLES
-from tokenmill.engine.sources.readers.compression import compression_of
-from tokenmill.engine.sources.settings import Settings, settings_of
+from tokenmill.engine.sources.opening import opened, opened_sides
+from tokenmill.engine.sources.readers import reader_named
+from tokenmill.engine.sources.readers.streams import is_compressed
+from tokenmill.engine.sources.settings import ListSettings
 from tokenmill.engine.storage.manifest import read_manifest
 
 Sides = tuple[Entry, ...]
 _SEARCH_SIZE = 1 << 16
 
 
-def settled(job: Job, address: Address, files: list[Sides], notes: list[str], *, remember: bool) -> list[Sides]:
+def settled(source: ListSettings, files: list[Sides], notes: list[str], *, remember: bool) -> list[Sides]:
     """The files to build from: none, if the previous build has to stay.
 
     A fresh file waits for the next run. One that the output already holds, or that an earlier run has waited for, is
     taken for a log: it is read up to its last whole record.
     """
-    now, seconds = time.time(), job.recipe.settle or 0
+    now, seconds = time.time(), source.settle or 0
     # A time far in the future would otherwise keep its file out for good.
     fresh = {sides[0].file.name: sides for sides in files if any(abs(now - side.modified) < seconds for side in sides)}
-    since = _fresh_since(job, address, list(fresh), now, remember)
+    since = _fresh_since(source, list(fresh), now, remember)
     if not fresh:
         return files
-    published, recent = _published(job), f"modified within the last {seconds:g} s"
+    published, recent = _published(source), f"modified within the last {seconds:g} s"
     overdue = [name for name in fresh if now - since[name] >= seconds]
     growing = []
     for name in fresh.keys() & {*published, *overdue}:
         entry, size = fresh[name][0], published.get(name, 0)
-        part = _whole_records(job, entry.file, settings_of(job.recipe, address.origin[0]), len(fresh[name]))
-        if part and part.size >= size and (name in overdue or _ends_a_line(job, part, size)):
+        part = _whole_records(source, entry.file, len(fresh[name]))
+        if part and part.size >= size and (name in overdue or _ends_a_line(source, part, size)):
             entry.file = part
             growing.append(name)
             del fresh[name]
@@ -55,7 +53,8 @@ def settled(job: Job, address: Address, files: list[Sides], notes: list[str], *,
         return [sides for sides in files if sides[0].file.name not in fresh]
     if not published:
         raise TokenmillError(
-            f"Every file of {address.name} was {recent}: {some_names(awaited)}. Try later, or lower --settle."
+            f"Every file of {source.addresses[0].name} was {recent}: {some_names(awaited)}. "
+            "Try later, or lower --settle."
         )
     if stuck := [name for name in awaited if name in overdue]:
         raise TokenmillError(
@@ -66,9 +65,10 @@ def settled(job: Job, address: Address, files: list[Sides], notes: list[str], *,
     return []
 
 
-def _fresh_since(job: Job, address: Address, names: list[str], now: float, remember: bool) -> dict[str, float]:
+def _fresh_since(source: ListSettings, names: list[str], now: float, remember: bool) -> dict[str, float]:
     """For each name, the time of the first of the unbroken series of runs that have found it fresh."""
-    path = job.folders.private / f"unsettled-{key_of(address.name, address.origin)}"
+    address = source.addresses[0]
+    path = source.folders.private / f"unsettled-{key_of(address.name, address.origin)}"
     earlier = read_checked(path, dict[str, float]) or {}
     since = {name: earlier.get(name, now) for name in names}
     if remember and since != earlier:
@@ -76,38 +76,28 @@ def _fresh_since(job: Job, address: Address, names: list[str], now: float, remem
     return since
 
 
-def _published(job: Job) -> dict[str, int]:
+def _published(source: ListSettings) -> dict[str, int]:
     """The size of each input file of the build that the output folder holds."""
     with suppress(TokenmillError):
-        inputs = read_manifest(job.folders.manifest_dir).inputs
+        inputs = read_manifest(source.folders.manifest_dir).inputs
         return {file.name: file.size for source in inputs for file in source.files}
     return {}
 
 
-def _whole_records(job: Job, file: File, settings: Settings, sides: int) -> File | None:
+def _whole_records(source: ListSettings, file: File, sides: int) -> File | None:
     """The part of a file that appending cannot change, or None if it is not of a kind that has one."""
-    in_lines = file.format not in TABLES and not is_one_document(file, settings) and sides == 1
-    if file.place != "local" or not in_lines or not file.size or codecs.encode("\n", settings.encoding) != b"\n":
+    settings, reader = source.reading, reader_named(file.format)
+    in_lines = reader.can_grow and not reader.is_one_document(settings) and sides == 1
+    if file.is_remote or not in_lines or not file.size or codecs.encode("\n", settings.encoding) != b"\n":
         return None
     part = first_bytes(file, _last_line_end(file))
-    with opened(job, part) as stream:
-        head = stream.read(16)
-        stream.seek(0)
-        if compression_of(head) or counted_in(stream, part, settings) != "line":
+    with opened_sides(source, (part,), settings) as start:
+        if is_compressed(start.streams[0]) or reader.counted_in(start) != "line":
             return None
-        if file.format in HEADED or (file.format == "text" and settings.text_unit == "block"):
-            # A record may span lines. The reader's last block starts at a record, and holds any unfinished one.
-            last = b"".join(deque(blocks_of(stream, part, settings), maxlen=1))
-            if _is_unfinished(last, file, settings):
-                as_stored = last.decode(errors="surrogateescape").encode(settings.encoding, "surrogateescape")
-                part = first_bytes(file, part.size - len(as_stored))
+        if unfinished := reader.unfinished_end(start):
+            as_stored = unfinished.decode(errors="surrogateescape").encode(settings.encoding, "surrogateescape")
+            part = first_bytes(file, part.size - len(as_stored))
     return part if part.size else None
-
-
-def _is_unfinished(block: bytes, file: File, settings: Settings) -> bool:
-    if file.format in HEADED:
-        return settings.quoting != "none" and block.count(b'"') % 2 == 1
-    return bool(block[:-1].rpartition(b"\n")[2].strip())
 
 
 def _last_line_end(file: File) -> int:
@@ -119,8 +109,8 @@ def _last_line_end(file: File) -> int:
     return 0
 
 
-def _ends_a_line(job: Job, file: File, offset: int) -> bool:
+def _ends_a_line(source: ListSettings, file: File, offset: int) -> bool:
     """If no line ends where the published file ended, it is being written anew rather than appended to."""
-    with opened(job, file) as stream:
+    with opened(source, file) as stream:
         stream.seek(max(0, offset - 1))
         return not offset or b"\n" in stream.read(2)

@@ -15,24 +15,29 @@ from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import check_not_a_recipe
-from tokenmill.engine.sources.backends import Address, Entry, Found, address_of, find, local
+from tokenmill.engine.sources.backends import backend_named
+from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.remote import RemoteBackend
+from tokenmill.engine.sources.from_recipe import addresses_of, list_settings
 from tokenmill.engine.sources.listing import splits
-from tokenmill.engine.sources.listing.file_selection import format_of, pick, without_stale_tables
+from tokenmill.engine.sources.listing.file_selection import pick, without_stale_tables
 from tokenmill.engine.sources.listing.overlap import assign_shared_files, identity, without_links
 from tokenmill.engine.sources.listing.settling import settled
 from tokenmill.engine.sources.listing.sidecars import find_sidecars
 from tokenmill.engine.sources.model import InputFile, Listing, some_names
 from tokenmill.engine.sources.opening import opened
 from tokenmill.engine.sources.patterns import covers, has_wildcards, is_hidden, with_real_names
-from tokenmill.engine.sources.settings import settings_of
+from tokenmill.engine.sources.readers import format_of, has_fields, reader_named
+from tokenmill.engine.sources.readers.text import PLAIN_TEXT
+from tokenmill.engine.sources.settings import DEFAULT_FIELDS, Address, ListSettings
 
 _LARGE_DOCUMENT = 256 << 10
 
 
-def list_all(job: Job, list_each: Callable[[Job], list[Listing]] | None = None) -> tuple[Job, list[Listing]]:
+def list_all(job: Job, list_sources: Callable[[Job], list[Listing]] | None = None) -> tuple[Job, list[Listing]]:
     """Each source's own files, and the job without any source whose files are all read through others."""
     numbers = range(len(job.recipe.sources))
-    listings = list_each(job) if list_each else [list_source(job, number) for number in numbers]
+    listings = list_sources(job) if list_sources else [list_source(job, number) for number in numbers]
     splits.check_across_sources(job.recipe, listings)
     assign_shared_files(job.recipe, listings)
     if all(listing.files for listing in listings):
@@ -40,50 +45,59 @@ def list_all(job: Job, list_each: Callable[[Job], list[Listing]] | None = None) 
     kept = [job.recipe.sources[number] for number in numbers if listings[number].files]
     notes = [note for listing in listings if not listing.files for note in listing.notes]
     # Files know their sources by number, so they are listed again.
-    job, listings = list_all(replace(job, recipe=job.recipe.model_copy(update={"sources": kept})), list_each)
+    job, listings = list_all(replace(job, recipe=job.recipe.model_copy(update={"sources": kept})), list_sources)
     listings[0].notes += notes
     return job, listings
 
 
 def list_source(job: Job, number: int, *, building: bool = False) -> Listing:
     """One source's files, whatever the others hold. Only a build leaves a record of those that it waits for."""
-    recipe, source = job.recipe, job.recipe.sources[number]
-    address, notes = address_of(recipe, (number, 0)), list[str]()
-    found = find(job, address)
-    if source.sha256 and (address.place not in ("web", "bucket") or found.pattern is not None):
+    return _list(list_settings(job, number), building)
+
+
+def _find(settings: ListSettings, address: Address) -> Found:
+    return backend_named(address.backend).find(settings, address)
+
+
+def _list(settings: ListSettings, building: bool) -> Listing:
+    address, notes = settings.addresses[0], list[str]()
+    found = _find(settings, address)
+    if address.sha256 and (not backend_named(address.backend).checks_sha256 or found.pattern is not None):
         raise TokenmillError(
             f"{address.name}: sha256 is checked only for one file at an http(s), s3 or gs URL. Leave it out."
         )
     named_outright = found.pattern is None and not any(entry.split for entry in found.entries)
-    entries = _in_chosen_splits(job, address, _data_files(job, address, found, notes), notes)
-    if recipe.keep_splits and named_outright:
+    entries = _in_chosen_splits(settings, address, _data_files(settings, address, found, notes), notes)
+    if settings.keep_splits and named_outright:
         entries[0].split = splits.output_split(entries[0].relative)  # It needs no siblings as proof.
     sides: list[tuple[Entry, ...]] = [(entry,) for entry in entries]
-    _check_formats(job, address, entries)
-    if recipe.option(source, "target") and entries[0].file.format == "text":
-        sides = _with_targets(job, address, entries, notes)
-    ready = settled(job, address, sides, notes, remember=building) if recipe.settle else sides
+    _check_formats(settings, address, entries)
+    if settings.target and not has_fields(entries[0].file.format):
+        sides = _with_targets(settings, address, entries, notes)
+    ready = settled(settings, sides, notes, remember=building) if settings.settle else sides
     sides = ready or sides
-    if broken := next((entry for each in sides for entry in each if entry.problem), None):
+    if broken := next((entry for pair in sides for entry in pair if entry.problem), None):
         raise TokenmillError(f"{broken.file.name} {broken.problem}.")
-    if not recipe.option(source, "text_unit") and settings_of(recipe, number).text_unit == "file":
-        texts = (each[0].file for each in sides if each[0].file.format == "text")
+    if not settings.text_unit and settings.reading.text_unit == "file":
+        texts = (first.file for first, *_ in sides if not has_fields(first.file.format))
         if large := [file.name for file in texts if file.size >= _LARGE_DOCUMENT]:
             notes.append(
                 f"Read as one document each: {some_names(large)}. If they hold many, pass --text-unit line or block."
             )
-    files = [
-        InputFile(
-            name=each[0].file.name,
-            size=each[0].file.size,
-            signature=" ".join(entry.file.signature for entry in each),
-            sides=tuple(entry.file for entry in each),
-            split=splits.output_split(each[0].split or "") if recipe.keep_splits else None,
-            draw=xxhash.xxh3_64_intdigest(each[0].relative.encode()) / 2**64,
-        )
-        for each in sides
-    ]
+    files = [_input_file(pair, settings.keep_splits) for pair in sides]
     return Listing(files=without_links(files, notes), notes=notes, details=found.details, unsettled=not ready)
+
+
+def _input_file(sides: tuple[Entry, ...], keep_splits: bool) -> InputFile:
+    first = sides[0]
+    return InputFile(
+        name=first.file.name,
+        size=first.file.size,
+        signature=" ".join(entry.file.signature for entry in sides),
+        sides=tuple(entry.file for entry in sides),
+        split=splits.output_split(first.split or "") if keep_splits else None,
+        draw=xxhash.xxh3_64_intdigest(first.relative.encode()) / 2**64,
+    )
 
 
 class Listed(StepResult):
@@ -91,46 +105,40 @@ class Listed(StepResult):
 
 
 @step("download", lane="io", scope="never")
-def list_remote(job: Job, number: int) -> Listed:
-    listing = list_source(job, number, building=True)
-    return Listed(listing=listing, signatures=job.folders.signatures(*saved_listings(job, number)))
-
-
-def saved_listings(job: Job, number: int) -> list[Path]:
-    """These must stay in the cache, for builds without a network."""
-    from tokenmill.engine.sources.download import saved_listing
-
-    return [saved_listing(job, address) for address in _addresses(job, number) if address.is_remote]
-
-
-def _addresses(job: Job, number: int) -> list[Address]:
-    sides = 2 if job.recipe.option(job.recipe.sources[number], "target") else 1
-    return [address_of(job.recipe, (number, side)) for side in range(sides)]
+def list_remote(settings: ListSettings) -> Listed:
+    listing = _list(settings, building=True)
+    # The saved listings must stay in the cache, for builds without a network.
+    saved = [
+        backend.listing_path(settings, address)
+        for address in settings.addresses
+        if isinstance(backend := backend_named(address.backend), RemoteBackend)
+    ]
+    return Listed(listing=listing, signatures=settings.folders.signatures(*saved))
 
 
 def splits_of(job: Job, number: int) -> list[str]:
     """The names of all of a source's own splits."""
-    address = address_of(job.recipe, (number, 0))
-    entries = _data_files(job, address, find(job, address), [])
+    settings = list_settings(job, number)
+    entries = _data_files(settings, settings.addresses[0], _find(settings, settings.addresses[0]), [])
     splits.name_splits(entries)
     return list(dict.fromkeys(entry.split or "" for entry in entries))
 
 
 def is_remote(job: Job, number: int) -> bool:
     """Whether listing a source takes the network."""
-    return any(address.is_remote for address in _addresses(job, number))
+    return any(backend_named(address.backend).is_remote for address in addresses_of(job.recipe, number))
 
 
 def check_sources(job: Job) -> int:
     """Refuse at once a local source that is not there. Returns the size of the files that are named outright."""
-    addresses = (address_of(job.recipe, (number, 0)) for number in range(len(job.recipe.sources)))
-    return sum(local.check(address) for address in addresses if address.place == "local")
+    addresses = (addresses_of(job.recipe, number)[0] for number in range(len(job.recipe.sources)))
+    return sum(backend_named(address.backend).check(address) for address in addresses)
 
 
 def without_own_output(recipe: Recipe) -> Recipe:
     """The recipe without a source that holds nothing but its output, which a shell's `data/*` adds on a rerun."""
     job = Job(recipe, Folders.of(recipe))
-    kept = [each for number, each in enumerate(recipe.sources) if not _is_own_output(job, number)]
+    kept = [source for number, source in enumerate(recipe.sources) if not _is_own_output(job, number)]
     return recipe.model_copy(update={"sources": kept}) if 0 < len(kept) < len(recipe.sources) else recipe
 
 
@@ -140,41 +148,39 @@ def _is_own_output(job: Job, number: int) -> bool:
         return False
     path = Path(given).resolve()
     holds_output = any(own.is_relative_to(path) for own in (folders.out, folders.manifest_dir, folders.cache))
-    return holds_output and not find(job, address_of(job.recipe, (number, 0))).entries
+    return holds_output and not _find(settings := list_settings(job, number), settings.addresses[0]).entries
 
 
-def _read(job: Job, entry: Entry) -> bytes:
-    with opened(job, entry.file) as file:
+def _read(settings: ListSettings, entry: Entry) -> bytes:
+    with opened(settings, entry.file) as file:
         return file.read()
 
 
-def _data_files(job: Job, address: Address, found: Found, notes: list[str]) -> list[Entry]:
-    source = job.recipe.sources[address.origin[0]]
-    format, entries = job.recipe.option(source, "input_format"), found.entries
+def _data_files(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+    format, entries = settings.input_format, found.entries
     notes += found.notes
     if found.pattern is not None:
-        entries = _picked(job, address, found, notes)
-    elif address.place == "local" and not format:
+        entries = _picked(settings, address, found, notes)
+    elif not entries[0].file.is_remote and not format:
         check_not_a_recipe(entries[0].file.name)
     for entry in entries:
         known = entry.file.format or format or format_of(entry.relative)
-        entry.file = structs.replace(entry.file, format=known or "text", guessed=not known)
+        entry.file = structs.replace(entry.file, format=known or PLAIN_TEXT, guessed=not known)
     return entries
 
 
-def _picked(job: Job, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+def _picked(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[Entry]:
     """The data files of a folder or a glob."""
-    source = job.recipe.sources[address.origin[0]]
     entries, pattern = sorted(found.entries, key=lambda entry: entry.parts), found.pattern or ()
     is_named = bool(pattern) and not has_wildcards(pattern[-1])
     if "[" in "".join(pattern):
         pattern = with_real_names(pattern, {name for entry in entries for name in entry.parts})
         entries = [entry for entry in entries if covers(entry.parts, pattern)]
-    visible = without_stale_tables(entries, partial(_read, job)) if pattern[-1:] in ((), ("*",)) else entries
+    visible = without_stale_tables(entries, partial(_read, settings)) if pattern[-1:] in ((), ("*",)) else entries
     visible = [entry for entry in visible if not any(is_hidden(name, pattern) for name in entry.parts)]
-    sidecars = {entry.relative for entry in ([] if is_named else find_sidecars(job, address.origin[0], visible))}
-    format = job.recipe.option(source, "input_format")
-    any_name = bool(format or job.recipe.option(source, "text_unit"))
+    sidecars = {entry.relative for entry in ([] if is_named else find_sidecars(settings, visible))}
+    format = settings.input_format
+    any_name = bool(format or settings.text_unit)
     picked = pick([entry for entry in visible if entry.relative not in sidecars], pattern, format, any_name)
     if not picked and pattern and not pattern[-1].startswith("*"):  # As 'urls-*.txt' does, it asks for sidecars.
         picked = pick(visible, pattern, format, any_name)
@@ -194,13 +200,12 @@ def _picked(job: Job, address: Address, found: Found, notes: list[str]) -> list[
     return picked
 
 
-def _in_chosen_splits(job: Job, address: Address, entries: list[Entry], notes: list[str]) -> list[Entry]:
-    recipe, declared = job.recipe, all(entry.split for entry in entries)
+def _in_chosen_splits(settings: ListSettings, address: Address, entries: list[Entry], notes: list[str]) -> list[Entry]:
+    wanted, declared = list(settings.split or ()), all(entry.split for entry in entries)
     splits.name_splits(entries)
     present = list(dict.fromkeys(entry.split or "" for entry in entries))
-    wanted = recipe.option(recipe.sources[address.origin[0]], "split")
-    chosen = splits.choose(address.name, present, wanted, keep=recipe.keep_splits, declared=declared)
-    if recipe.keep_splits or not (wanted or declared):
+    chosen = splits.choose(address.name, present, wanted, keep=settings.keep_splits, declared=declared)
+    if settings.keep_splits or not (wanted or declared):
         _check_links_between_splits(entries, chosen)
     if not wanted and (left := [entry.relative for entry in entries if entry.split not in chosen]):
         notes.append(
@@ -223,22 +228,20 @@ def _check_links_between_splits(entries: list[Entry], chosen: list[str]) -> None
             )
 
 
-def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
-    recipe = job.recipe
-    source = recipe.sources[address.origin[0]]
-    target, fields = recipe.option(source, "target"), recipe.option(source, "field")
-    texts = [entry.file.name for entry in entries if entry.file.format == "text"]
-    tables = [entry.file.name for entry in entries if entry.file.format in ("csv", "tsv")]
-    if recipe.chat and (flat := texts + tables):
+def _check_formats(settings: ListSettings, address: Address, entries: list[Entry]) -> None:
+    target, fields = settings.target, settings.field
+    texts = [entry.file.name for entry in entries if not has_fields(entry.file.format)]
+    flat = texts or [entry.file.name for entry in entries if not reader_named(entry.file.format).has_nesting]
+    if settings.chat and flat:
         raise TokenmillError(
             f"{flat[0]} is not JSON, Parquet or Arrow by its name, so --chat cannot read it. "
             "Leave it out, or say what it is with --input-format."
         )
-    if texts and len(recipe.field) > 1:
+    if texts and len(fields) > 1:
         raise TokenmillError(
             f"{texts[0]} is plain text, which has no fields. Name one --field, or pass --input-format."
         )
-    if fields != ["text"] and (guessed := [entry.file.name for entry in entries if entry.file.guessed]):
+    if fields != DEFAULT_FIELDS and (guessed := [entry.file.name for entry in entries if entry.file.guessed]):
         raise TokenmillError(
             f"{guessed[0]} has an unknown ending, so it would be read as plain text, which has no field {fields[0]!r}. "
             "Say what it is with --input-format."
@@ -252,16 +255,18 @@ def _check_formats(job: Job, address: Address, entries: list[Entry]) -> None:
         )
 
 
-def _with_targets(job: Job, address: Address, entries: list[Entry], notes: list[str]) -> list[tuple[Entry, ...]]:
-    other = address_of(job.recipe, (address.origin[0], 1))
-    targets = _data_files(job, other, find(job, other), notes)
+def _with_targets(
+    settings: ListSettings, address: Address, entries: list[Entry], notes: list[str]
+) -> list[tuple[Entry, ...]]:
+    other = settings.addresses[1]
+    targets = _data_files(settings, other, _find(settings, other), notes)
     if len(targets) > 1:
-        targets = _in_chosen_splits(job, other, targets, notes)
+        targets = _in_chosen_splits(settings, other, targets, notes)
     if len(targets) != len(entries):
         raise TokenmillError(
             f"{address.name} has {len(entries):,} files, but its target {other.name} has {len(targets):,}. "
             "They are paired in the order of their names, so their numbers must agree."
         )
     for target in targets:
-        target.file = structs.replace(target.file, format="text")
+        target.file = structs.replace(target.file, format=PLAIN_TEXT)
     return list(zip(entries, targets, strict=True))

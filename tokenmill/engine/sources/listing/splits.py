@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.sources.backends import Entry
-from tokenmill.engine.sources.listing.file_selection import format_of
+from tokenmill.engine.sources.backends.base import Entry
 from tokenmill.engine.sources.model import Listing, some_names
 from tokenmill.engine.sources.patterns import split_glob
+from tokenmill.engine.sources.readers import format_of, has_fields
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -45,7 +45,7 @@ def name_splits(entries: list[Entry]) -> None:
     training files that are named alike.
     """
     marks = [[_mark(entry, depth) for depth in range(len(entry.parts))] for entry in entries]
-    training = {mark.rest for each in marks for mark in each if mark and mark.split == "train"}
+    training = {mark.rest for own in marks for mark in own if mark and mark.split == "train"}
     unmarked = {
         (*entry.parts[:depth], _NUMBERING.sub("", entry.parts[depth].lower()))
         for entry, own in zip(entries, marks, strict=True)
@@ -61,7 +61,7 @@ def name_splits(entries: list[Entry]) -> None:
             if mark.split == "train":
                 in_train_folder |= mark.bare
             else:
-                of_records = format not in (None, "text") and (mark.bare or bool(training))
+                of_records = has_fields(format) and (mark.bare or bool(training))
                 bare_file = bool(format) and mark.bare and depth == len(own) - 1
                 namesake = (*entry.parts[:depth], mark.rest.replace("/", ""))
                 has_namesake = bool(format) and " " not in entry.parts[depth] and namesake in unmarked

@@ -1,65 +1,45 @@
-"""The shapes that a file may have. Each is a module, found by `File.format`.
+"""File formats. Each that `InputFormat` lists is a module here with a `READER`, which declares what it can do."""
 
-A reader of text has `blocks`, which regroups a whole file's text so that no record spans two blocks, and `parse`,
-which reads any run of those blocks. A reader of tables has `tables`, and columns.py does the rest.
-"""
-
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast
+from posixpath import splitext
+from typing import get_args
 
-from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.sources.model import Reject
-from tokenmill.engine.sources.problems import excerpt
-from tokenmill.engine.sources.settings import Settings
+from msgspec import structs
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+from tokenmill.engine.recipe.inputs import InputFormat
+from tokenmill.engine.sources.readers.base import Reader
+from tokenmill.engine.sources.readers.compression import SUFFIXES
+from tokenmill.engine.sources.settings import DEFAULT_FIELDS, ReadSettings
 
-TABLES = ("parquet", "arrow")
-HEADED = ("csv", "tsv")
-"""Their first block is a header, which every later run of blocks needs before it."""
+NAMES: tuple[str, ...] = get_args(InputFormat)
 
 
-@dataclass
-class Batch:
-    """Consecutive records of one file."""
-
-    columns: list[list[Any]]
-    lines: Array | list[int]
-    last_line: int
-    size: int
-    rejects: list[Reject] = field(default_factory=list)
-
-    @classmethod
-    def empty(cls, width: int, last_line: int, size: int) -> "Batch":
-        return cls([[] for _ in range(width)], [], last_line, size)
-
-    def add(self, line: int, values: Iterable[Any]) -> None:
-        assert isinstance(self.lines, list)
-        self.lines.append(line)
-        for column, value in zip(self.columns, values, strict=True):
-            column.append(value)
-
-    def reject(self, line: int, problem: object, record: bytes | str) -> None:
-        self.rejects.append(Reject(0, line, str(problem), excerpt(record)))
+@cache
+def reader_named(name: str) -> Reader:
+    return import_module(f"{__name__}.{name}").READER
 
 
-class TextReader(Protocol):
-    def blocks(self, chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]: ...
-
-    def parse(self, blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]: ...
-
-
-class TableReader(Protocol):
-    def tables(self, file: BinaryIO, settings: Settings, start: int, stop: int | None) -> Iterator["pa.RecordBatch"]:
-        """The columns that the settings need, about a megabyte at a time."""
+@cache
+def _by_suffix() -> dict[str, str]:
+    return {suffix: name for name in NAMES for suffix in reader_named(name).suffixes}
 
 
-def text_reader(format: str) -> TextReader:
-    return cast(TextReader, import_module(f"{__name__}.{format}"))
+def format_of(name: str) -> str | None:
+    """The format that a file's name shows."""
+    stem, suffix = splitext(name.lower())
+    return _by_suffix().get(splitext(stem)[1] if suffix in SUFFIXES else suffix)
 
 
-def table_reader(format: str) -> TableReader:
-    return cast(TableReader, import_module(f"{__name__}.{format}"))
+def has_fields(format: str | None) -> bool:
+    return format is not None and reader_named(format).has_fields
+
+
+def for_formats(settings: ReadSettings, formats: frozenset[str]) -> ReadSettings:
+    """Without what files of these formats ignore, so that changing it does not tokenize them again."""
+    used = {option for format in formats for option in reader_named(format).options}
+    ignored = {option for name in NAMES for option in reader_named(name).options} - used
+    # Text has no fields, and a pair's second one is the path of its target.
+    is_text = settings.declared and not any(map(has_fields, formats))
+    blank = ReadSettings(fields=DEFAULT_FIELDS * settings.width if is_text else settings.fields)
+    return structs.replace(settings, **{name: getattr(blank, name) for name in ("fields", *ignored)})

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, not_decodable
-from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.readers.base import Batch
 from tokenmill.engine.sources.readers.fields import Keys, find
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.settings import ReadSettings
 
-MOST_ROWS = 1 << 14
+MAX_ROWS = 1 << 14
 _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
 
 
@@ -37,7 +37,7 @@ def _members(node: Any) -> dict[str, Any] | None:
     return {field.name: field.type for field in node} if isinstance(node, pa.Schema | pa.StructType) else None
 
 
-def _paths(schema: pa.Schema, settings: Settings) -> list[Keys]:
+def _paths(schema: pa.Schema, settings: ReadSettings) -> list[Keys]:
     paths = []
     for field in settings.fields:
         try:
@@ -52,14 +52,14 @@ def _paths(schema: pa.Schema, settings: Settings) -> list[Keys]:
     return paths
 
 
-def needed(schema: pa.Schema, settings: Settings) -> list[str]:
+def needed(schema: pa.Schema, settings: ReadSettings) -> list[str]:
     """The top-level columns that hold the fields."""
     return list(dict.fromkeys(keys[0] for keys in _paths(schema, settings))) or schema.names
 
 
 def small_tables(table: pa.RecordBatch, size: int = BLOCK_SIZE) -> Iterator[pa.RecordBatch]:
     """Slices that come to about `size` bytes once decoded, however uneven the rows."""
-    if len(table) <= 1 or (len(table) <= MOST_ROWS and decoded_size(table) <= 2 * size):
+    if len(table) <= 1 or (len(table) <= MAX_ROWS and decoded_size(table) <= 2 * size):
         yield table
         return
     yield from small_tables(table.slice(0, len(table) // 2), size)
@@ -89,7 +89,7 @@ def _column_size(column: pa.Array) -> int:
     return _column_size(column.flatten()) if hasattr(kind, "value_type") else column.nbytes
 
 
-def parse(tables: Iterator[pa.RecordBatch], settings: Settings) -> Iterator[Batch]:
+def parse(tables: Iterator[pa.RecordBatch], settings: ReadSettings) -> Iterator[Batch]:
     passed = 0
     for table in tables:
         last, size = passed + len(table), decoded_size(table)
@@ -106,7 +106,7 @@ def parse(tables: Iterator[pa.RecordBatch], settings: Settings) -> Iterator[Batc
         yield batch
 
 
-def _values(table: pa.RecordBatch, settings: Settings) -> list[list[Any]]:
+def _values(table: pa.RecordBatch, settings: ReadSettings) -> list[list[Any]]:
     try:
         if settings.fields:
             return [_texts(table, keys) for keys in _paths(table.schema, settings)]
@@ -139,7 +139,7 @@ def _as_json(value: Any, kind: pa.DataType) -> Any:
     if isinstance(kind, pa.JsonType):
         return value and msgspec.json.decode(value)
     if isinstance(value, dict) and isinstance(kind, pa.StructType):
-        return {key: _as_json(each, kind.field(key).type) for key, each in value.items() if each is not None}
+        return {key: _as_json(item, kind.field(key).type) for key, item in value.items() if item is not None}
     if isinstance(value, list) and hasattr(kind, "value_type"):
-        return [_as_json(each, kind.value_type) for each in value]
+        return [_as_json(item, kind.value_type) for item in value]
     return value

@@ -1,5 +1,5 @@
 """Comma-separated values."""
 
-from tokenmill.engine.sources.readers.delimited import reader
+from tokenmill.engine.sources.readers.delimited import DelimitedReader
 
-blocks, parse = reader(",")
+READER = DelimitedReader(",", (".csv",))

@@ -5,15 +5,27 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from tokenmill.engine.sources.model import Piece
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, missing_field, not_decodable
-from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.readers.base import Batch, OpenFile
 from tokenmill.engine.sources.readers.fields import choices
-from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, OVERLONG, count_lines, peek, whole_lines, whole_records
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.readers.streams import (
+    BLOCK_SIZE,
+    OVERLONG,
+    chunks_of,
+    count_lines,
+    peek,
+    whole_lines,
+    whole_records,
+)
+from tokenmill.engine.sources.readers.text_reader import TextReader
+from tokenmill.engine.sources.settings import ReadSettings
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = rb"(?:sep=.\r?\n|[ \t\r,;]*+\n)*+"
@@ -41,7 +53,7 @@ def _record(delimiter: str, quoted: bool) -> bytes:
     return rb"(?:%b(?:%b%b)*+\n)" % (cell, mark, cell) if quoted else rb"(?:[^\n]*+\n)"
 
 
-def _rows(text: str, delimiter: str, settings: Settings) -> Any:
+def _rows(text: str, delimiter: str, settings: ReadSettings) -> Any:
     csv.field_size_limit(2 * MAX_RECORD)
     quoting: Any = csv.QUOTE_NONE if settings.quoting == "none" else csv.QUOTE_MINIMAL
     # StringIO is quicker, but holds four bytes for each character.
@@ -51,7 +63,7 @@ def _rows(text: str, delimiter: str, settings: Settings) -> Any:
     return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=spaced, quoting=quoting, strict=True)
 
 
-def _layout(block: bytes, usual: str, settings: Settings) -> _Layout:
+def _layout(block: bytes, usual: str, settings: ReadSettings) -> _Layout:
     """Spreadsheets in much of the world write semicolons: the delimiter is the one that yields the fields."""
     seen: list[str] = []
     for delimiter in [usual] if settings.column_names else dict.fromkeys(usual + _DELIMITERS):
@@ -82,47 +94,8 @@ def _column(field: str, names: list[str]) -> int | None:
     return names.index(name) if name else None
 
 
-def blocks(usual: str, chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
-    head, chunks = peek(chunks)
-    if re.match(rb'(?:"[^"]*+"|[^"\r\n])*+\r++[^\n]', head):  # As Excel's "CSV (Macintosh)" ends its lines.
-        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    lines, first = whole_lines(chunks), b""
-    while len(first) < 1 << 16 and (block := next(lines, b"")):
-        if block == OVERLONG:
-            raise Unreadable(TOO_LARGE, count_lines(first) + 1)
-        first += block
-    if len(first) < 1 << 16 and not first.strip() and not settings.column_names:
-        return
-    layout = _layout(first, usual, settings)
-    records = re.compile(_record(layout.delimiter, settings.quoting != "none") + b"*+")
-
-    def last_border(data: bytes) -> int:
-        return records.match(data).end() if b'"' in data else len(data)  # type: ignore[union-attr]
-
-    yield layout.header
-    # Small chunks were joined above, and go on line by line so that small shards stay possible.
-    rest = first[len(layout.header) :]
-    start = [rest] if len(first) > 1 << 17 else io.BytesIO(rest)
-    try:
-        yield from whole_records(chain(start, lines), last_border, "Look there for a quote mark that is never closed")
-    except Unreadable as error:
-        error.line = error.line and error.line + count_lines(layout.header)
-        raise
-
-
-def parse(usual: str, blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
-    if (header := next(blocks, None)) is None:
-        return
-    layout, passed = _layout(header, usual, settings), count_lines(header)
-    for block in blocks:
-        batch = _Block(block, layout, settings, passed).parse()
-        passed = batch.last_line
-        del block  # It may be one huge record, whose tokens need the room.
-        yield batch
-
-
 class _Block:
-    def __init__(self, block: bytes, layout: _Layout, settings: Settings, passed: int) -> None:
+    def __init__(self, block: bytes, layout: _Layout, settings: ReadSettings, passed: int) -> None:
         self.layout, self.settings, self.passed = layout, settings, passed
         self.batch = Batch.empty(settings.width, passed + count_lines(block), len(block))
         self.block, self.decodable = block, True
@@ -198,5 +171,70 @@ class _Block:
         )
 
 
-def reader(usual: str) -> tuple[partial[Iterator[bytes]], partial[Iterator[Batch]]]:
-    return partial(blocks, usual), partial(parse, usual)
+class DelimitedReader(TextReader):
+    options = ("encoding", "quoting", "column_names")
+    has_header = has_short_records = True
+    has_nesting = False
+
+    def __init__(self, delimiter: str, suffixes: tuple[str, ...]) -> None:
+        self.delimiter, self.suffixes = delimiter, suffixes
+
+    def is_line_based(self, settings: ReadSettings) -> bool:
+        return False
+
+    def is_unfinished(self, block: bytes, settings: ReadSettings) -> bool:
+        return settings.quoting != "none" and block.count(b'"') % 2 == 1
+
+    def blocks(self, chunks: Iterator[bytes], settings: ReadSettings) -> Iterator[bytes]:
+        head, chunks = peek(chunks)
+        if re.match(rb'(?:"[^"]*+"|[^"\r\n])*+\r++[^\n]', head):  # As Excel's "CSV (Macintosh)" ends its lines.
+            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+        lines, first = whole_lines(chunks), b""
+        while len(first) < 1 << 16 and (block := next(lines, b"")):
+            if block == OVERLONG:
+                raise Unreadable(TOO_LARGE, count_lines(first) + 1)
+            first += block
+        if len(first) < 1 << 16 and not first.strip() and not settings.column_names:
+            return
+        layout = _layout(first, self.delimiter, settings)
+        records = re.compile(_record(layout.delimiter, settings.quoting != "none") + b"*+")
+
+        def last_border(data: bytes) -> int:
+            return records.match(data).end() if b'"' in data else len(data)  # type: ignore[union-attr]
+
+        yield layout.header
+        # Small chunks were joined above, and go on line by line so that small shards stay possible.
+        rest = first[len(layout.header) :]
+        start = [rest] if len(first) > 1 << 17 else io.BytesIO(rest)
+        try:
+            yield from whole_records(
+                chain(start, lines), last_border, "Look there for a quote mark that is never closed"
+            )
+        except Unreadable as error:
+            error.line = error.line and error.line + count_lines(layout.header)
+            raise
+
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+        if (header := next(blocks, None)) is None:
+            return
+        layout, passed = _layout(header, self.delimiter, settings), count_lines(header)
+        for block in blocks:
+            batch = _Block(block, layout, settings, passed).parse()
+            passed = batch.last_line
+            del block  # It may be one huge record, whose tokens need the room.
+            yield batch
+
+    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Batch]:
+        """Every piece repeats the header, whose lines count in the first piece only."""
+        blocks = self.blocks(chunks_of(file.streams[0]), file.settings)
+        header = next(blocks, b"")
+        repeated = count_lines(header) if piece.lines_before else 0
+        try:
+            for batch in self.parse(chain([header], blocks), file.settings):
+                batch.lines, batch.last_line = np.asarray(batch.lines, np.int64) - repeated, batch.last_line - repeated
+                for reject in batch.rejects:
+                    reject.line -= repeated
+                yield batch
+        except Unreadable as error:
+            error.line = error.line and error.line - repeated
+            raise

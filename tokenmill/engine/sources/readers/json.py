@@ -7,23 +7,13 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, kernel
 from tokenmill.engine.sources.problems import Unreadable
-from tokenmill.engine.sources.readers.jsonl import parse
-from tokenmill.engine.sources.readers.streams import peek, whole_lines
-from tokenmill.engine.sources.settings import Settings
-
-__all__ = ["blocks", "is_lines", "parse"]
+from tokenmill.engine.sources.readers.base import OpenFile
+from tokenmill.engine.sources.readers.jsonl import JsonLinesReader
+from tokenmill.engine.sources.readers.streams import peek, text_of, whole_lines
+from tokenmill.engine.sources.settings import ReadSettings
 
 _NOT_LINES = re.compile(rb"\s*(?:\[|\{(?:[^\n]*[\[{,])?[ \t\r]*\n|\{[^\n]*\n[ \t]+\S)")
 _DEPTH, _IN_ARRAY, _IN_STRING, _ESCAPED, _LINE, _BROKEN = range(6)
-
-
-def is_lines(head: bytes) -> bool:
-    return not _NOT_LINES.match(head)
-
-
-def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
-    head, chunks = peek(chunks)
-    return whole_lines(chunks if is_lines(head) else _as_lines(chunks))
 
 
 def _as_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -79,3 +69,23 @@ def _flatten(data: Array, out: Array, state: Array) -> int:
         size += 1
     state[_DEPTH], state[_IN_ARRAY], state[_IN_STRING], state[_ESCAPED] = depth, in_array, in_string, escaped
     return size
+
+
+class JsonReader(JsonLinesReader):
+    suffixes = (".json",)
+
+    def blocks(self, chunks: Iterator[bytes], settings: ReadSettings) -> Iterator[bytes]:
+        head, chunks = peek(chunks)
+        return whole_lines(_as_lines(chunks) if _NOT_LINES.match(head) else chunks)
+
+    def counted_in(self, file: OpenFile) -> str:
+        try:
+            head = peek(text_of(file.streams[0], file.sides[0].name, file.settings.encoding, 1 << 16))[0]
+            return "record" if _NOT_LINES.match(head) else self.unit
+        except Unreadable:
+            return self.unit  # Reading it will tell what is wrong.
+        finally:
+            file.streams[0].seek(0)
+
+
+READER = JsonReader()

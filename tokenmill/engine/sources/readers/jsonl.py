@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.sources.problems import TOO_DEEP, TOO_LARGE, BadRecord, not_decodable
-from tokenmill.engine.sources.readers import Batch
+from tokenmill.engine.sources.readers.base import Batch
 from tokenmill.engine.sources.readers.fields import find, json_members
-from tokenmill.engine.sources.readers.shapes import decoder_for
-from tokenmill.engine.sources.readers.streams import OVERLONG, line_ends, split_lines, whole_lines
-from tokenmill.engine.sources.settings import Settings
+from tokenmill.engine.sources.readers.json_decoders import decoder_for
+from tokenmill.engine.sources.readers.streams import OVERLONG, line_ends, split_lines
+from tokenmill.engine.sources.readers.text_reader import TextReader
+from tokenmill.engine.sources.settings import ReadSettings
 
 _FAILURES = (ValueError, RecursionError)
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object", str: "a string"}
@@ -25,7 +26,7 @@ class Sentences(str):
 
     @classmethod
     def of(cls, value: Any) -> Any:
-        if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             return value
         text = cls(" ".join(value))
         text.sentences = value
@@ -35,21 +36,8 @@ class Sentences(str):
         return True
 
 
-def blocks(chunks: Iterator[bytes], settings: Settings) -> Iterator[bytes]:
-    return whole_lines(chunks)
-
-
-def parse(blocks: Iterator[bytes], settings: Settings) -> Iterator[Batch]:
-    parser, passed = _Parser(settings), 0
-    for block in blocks:
-        batch = parser.at_once(block, passed) or parser.line_by_line(block, passed)
-        passed = batch.last_line
-        del block  # It may be one huge record, whose tokens need the room.
-        yield batch
-
-
 class _Parser:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings
         as_typed = tuple(tuple(field.split(".")) if all(field.split(".")) else (field,) for field in settings.fields)
         self.decoder, self.getters = decoder_for(settings.fields, as_typed)
@@ -133,3 +121,18 @@ def _explain(error: ValueError, line: bytes) -> str:
     elif error.msg == "Extra data":
         hint = "; each record must end in a newline, and a carriage return alone is not one"
     return f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}{hint})"
+
+
+class JsonLinesReader(TextReader):
+    suffixes: tuple[str, ...] = (".jsonl", ".ndjson", ".jsonlines")
+
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+        parser, passed = _Parser(settings), 0
+        for block in blocks:
+            batch = parser.at_once(block, passed) or parser.line_by_line(block, passed)
+            passed = batch.last_line
+            del block  # It may be one huge record, whose tokens need the room.
+            yield batch
+
+
+READER = JsonLinesReader()

@@ -17,6 +17,7 @@ OVERLONG = b"\xff(a line that is too long)\n"
 
 _HEAD_SIZE = 1 << 16
 _ARCHIVES = {b"PK\x03\x04": "a zip archive", b"7z\xbc\xaf\x27\x1c": "a 7z archive", b"\x04\x22\x4d\x18": "lz4 data"}
+_TABLES = {b"PAR1\x15": "--input-format parquet", b"ARROW1\0": "--input-format arrow"}
 # A lone surrogate becomes invalid UTF-8, so a reader rejects the very record that held the undecodable bytes.
 codecs.register_error("tokenmill.mark", lambda error: ("\udcff", error.end))
 
@@ -37,6 +38,13 @@ def peek(chunks: Iterator[bytes], size: int = _HEAD_SIZE) -> tuple[bytes, Iterat
         first.append(chunk)
         seen += len(chunk)
     return b"".join(first)[:size], chain(first, chunks)
+
+
+def is_compressed(file: BinaryIO) -> bool:
+    """Leaves the file at its start."""
+    head = file.read(16)
+    file.seek(0)
+    return bool(compression_of(head))
 
 
 def text_of(file: BinaryIO, name: str, encoding: str, size: int = BLOCK_SIZE) -> Iterator[bytes]:
@@ -63,8 +71,9 @@ def foreign_content(head: bytes) -> str | None:
         return "it is a tar archive. Unpack it first"
     if compression_of(head):
         return "it is compressed twice. Unpack it first"
-    if head.startswith((b"PAR1\x15", b"ARROW1\0")):
-        return f"it is a table, not text. Pass --input-format {'parquet' if head[0] == ord('P') else 'arrow'}"
+    for magic, advice in _TABLES.items():
+        if head.startswith(magic):
+            return f"it is a table, not text. Pass {advice}"
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         return "it is a Git LFS pointer, not the data. Run `git lfs pull`"
     start = head[:256]

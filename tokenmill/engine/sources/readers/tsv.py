@@ -1,5 +1,5 @@
 """Tab-separated values."""
 
-from tokenmill.engine.sources.readers.delimited import reader
+from tokenmill.engine.sources.readers.delimited import DelimitedReader
 
-blocks, parse = reader("\t")
+READER = DelimitedReader("\t", (".tsv", ".tab"))

@@ -22,10 +22,10 @@ def decoder_for(fields: tuple[str, ...], paths: tuple[Keys, ...]) -> tuple[Any, 
     if not fields:
         return msgspec.json.Decoder(dict), []
     getters = [attrgetter(".".join(map(_attribute, keys))) for keys in paths]
-    return msgspec.json.Decoder(_shape(list(zip(fields, paths, strict=True)))), getters
+    return msgspec.json.Decoder(_type_of(list(zip(fields, paths, strict=True)))), getters
 
 
-def _shape(wanted: list[tuple[str, Keys]]) -> Any:
+def _type_of(wanted: list[tuple[str, Keys]]) -> Any:
     """The type of a value, given what is left of each field that leads through it, and the keys for that."""
     if not all(keys for _, keys in wanted):
         return _Never if any(keys for _, keys in wanted) else str | None
@@ -39,7 +39,7 @@ def _shape(wanted: list[tuple[str, Keys]]) -> Any:
             barred.add(key)
     if barred & below.keys() or any(set(key) & set('"\\') or not key.isprintable() for key in {*barred, *below}):
         return _Never  # msgspec cannot express these, so such records are read one by one.
-    members = [(_attribute(key), _shape(inner)) for key, inner in below.items()]
+    members = [(_attribute(key), _type_of(inner)) for key, inner in below.items()]
     absent = [(_attribute(key), _Never, None) for key in barred]
     names = {_attribute(key): key for key in (*below, *barred)}
     return msgspec.defstruct("Record", [*members, *absent], rename=names, gc=False)
