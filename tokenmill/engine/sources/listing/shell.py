@@ -15,9 +15,10 @@ from typing import Any
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import make_recipe
+from tokenmill.engine.sources.from_recipe import list_settings
 from tokenmill.engine.sources.listing.source import list_source
 from tokenmill.engine.sources.model import InputFile
-from tokenmill.engine.sources.preview import first_records
+from tokenmill.engine.sources.reading import first_records
 
 _MAX_TYPED = 50
 _MAX_EMPTY_SIZE = 1 << 14
@@ -36,19 +37,19 @@ def with_globs_restored(values: dict[str, Any]) -> dict[str, Any]:
         locale.setlocale(locale.LC_COLLATE, "")
     sources: list[str] = []
     is_mixed = weights or values.get("token_budget")  # A mix draws from each source apart.
-    for pattern, matches in _runs(paths, [dirname, _ending]):
+    for pattern, matches in _stretches(paths, [dirname, _ending]):
         is_needed = pattern and (is_mixed or _are_shards(matches) or _reads_otherwise(values, pattern, matches))
         sources += [pattern] if pattern and is_needed else matches
     return values | {"sources": sources}
 
 
-def _runs(paths: list[str], keys: list[Callable[[str], str]]) -> Iterator[tuple[str | None, list[str]]]:
-    """Consecutive paths, each run with its glob if it has one. Several globs are told apart by folder, then ending."""
+def _stretches(paths: list[str], keys: list[Callable[[str], str]]) -> Iterator[tuple[str | None, list[str]]]:
+    """Consecutive paths, each stretch with its glob if it has one. Several globs are told apart by folder, then ending."""
     if (pattern := _glob_of(paths)) or not keys:
         yield pattern, paths
         return
-    for _, run in groupby(paths, keys[0]):
-        yield from _runs(list(run), keys[1:])
+    for _, stretch in groupby(paths, keys[0]):
+        yield from _stretches(list(stretch), keys[1:])
 
 
 def _glob_of(paths: list[str]) -> str | None:
@@ -119,6 +120,7 @@ def _is_empty(job: Job, file: InputFile) -> bool:
     """A header, a footer or compression gives even a file without records a few bytes."""
     if file.size > _MAX_EMPTY_SIZE or len(file.sides) > 1:
         return False
-    batches = first_records(job, 0, file.sides[0], _MAX_EMPTY_SIZE)
+    settings = list_settings(job, 0)
+    batches = first_records(settings, file.sides, settings.reading, _MAX_EMPTY_SIZE)[0]
     texts = (text for records in batches for column in records.columns for text in column)
     return not any(records.rejects for records in batches) and not any(text and str(text).strip() for text in texts)
