@@ -8,6 +8,7 @@ from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
 
 from tests.helpers.builds import GPT2, TOKENMILL, read_json, read_megatron, sample_texts, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tokenmill import TokenmillError
 from tokenmill.compat import megatron, megatron_preprocess_data
 
@@ -53,7 +54,7 @@ def test_modelopt_bytes(tmp_path, name, append_eod):
         texts = [record[key][:100] for record in records]
         documents = documents_of(texts, tokenizer.encode, tokenizer.eos_token_id if append_eod else None)
         assert_written_as_by_megatron(tmp_path / f"new/p_{key}_document", documents, tokenizer.vocab_size)
-    assert read_json(tmp_path, "new/.tokenmill/p/manifest.json")["documents"]["truncated"] > 0
+    assert read_json(tmp_path, f"new/{PRIVATE}/p/manifest.json")["documents"]["truncated"] > 0
 
 
 def test_partitions_keep_the_order_of_a_glob_and_leave_nothing_beside_it(tmp_path):
@@ -95,7 +96,7 @@ def test_two_ranks_at_once_share_one_build(tmp_path):
     ]
     ranks = [subprocess.Popen(command) for _ in range(2)]
     assert [rank.wait() for rank in ranks] == [0, 0]
-    assert read_json(tmp_path, ".tokenmill/p/run.json")["stages"]["tokenize"]["computed"] == 0
+    assert read_json(tmp_path, f"{PRIVATE}/p/run.json")["stages"]["tokenize"]["computed"] == 0
     assert read_megatron(tmp_path, "", "p_text_document") == [[97]]
 
 

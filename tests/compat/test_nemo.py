@@ -12,6 +12,7 @@ from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
 
 from tests.helpers.builds import read_json, sample_texts
+from tests.helpers.layout import PRIVATE
 from tokenmill import TokenmillError
 from tokenmill.compat import MTDataPreproc, nemo_mt
 
@@ -94,7 +95,7 @@ def test_a_tokenizer_for_each_side_with_cleaning_and_right_to_left(config, tmp_p
     )
     short = [pair for pair in pairs if max(map(len, pair)) <= 30]
     assert 0 < len(short) < len(SOURCES) and rows_in(done.train_tar_files, 0, 3) == Counter(short)
-    ledger = read_json(tmp_path, "out/.tokenmill/parallel/manifest.json")["documents"]
+    ledger = read_json(tmp_path, f"out/{PRIVATE}/parallel/manifest.json")["documents"]
     assert ledger["dropped"] == {"too_many_tokens": len(SOURCES) - len(short)}
     assert done.decoder_tokenizer.text_to_ids("THE CODE") == processor.encode("THE CODE")[::-1]
 

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.helpers.builds import byte_ids, data_files, read_json, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tokenmill.cli import tokenmill
 from tokenmill.loaders import TokenDataset
 
@@ -34,12 +35,12 @@ def run(*arguments, status=0):
 
 
 def private_size(out):
-    return sum(path.stat().st_size for path in (out / ".tokenmill").rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in (out / PRIVATE).rglob("*") if path.is_file())
 
 
 def public_files(out):
     paths = (path.relative_to(out) for path in out.rglob("*") if path.is_file())
-    return {path for path in paths if path.parts[0] != ".tokenmill"}
+    return {path for path in paths if path.parts[0] != PRIVATE}
 
 
 def test_it_verifies_and_damage_is_found(out):
@@ -61,7 +62,7 @@ def test_it_is_loaded(out):
     assert sorted(rows) == sorted(byte_ids(TEXTS))
 
 
-@pytest.mark.parametrize("lost", [None, ".tokenmill"])
+@pytest.mark.parametrize("lost", [None, PRIVATE])
 def test_the_same_recipe_gives_the_same_data(mill, out, lost):
     if lost:
         shutil.rmtree(out / lost)

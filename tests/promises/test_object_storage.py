@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from tests.helpers.builds import data_files, read_json, run_cli, sample_texts, wait_until, write_jsonl
+from tests.helpers.layout import PRIVATE, cache_of
 from tests.helpers.s3_server import s3_server
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.core.retries import Interrupted
@@ -100,7 +101,7 @@ def test_a_bucket_gets_the_files_of_a_local_build_and_the_manifest_last(place, c
     assert place.data() == place.local(validation=0.3)
     assert manifest == json.loads(place.read("manifest.json")) == read_json(tmp_path, "out", "manifest.json")
     local = {str(path.relative_to(tmp_path / "out")) for path in (tmp_path / "out").rglob("*") if path.is_file()}
-    assert set(place.stamps()) == {path for path in local if not path.startswith(".")} | {".tokenmill/built"}
+    assert set(place.stamps()) == {path for path in local if not path.startswith(".")} | {f"{PRIVATE}/built"}
     assert [name for kind, name in changes if kind == "join"][-1] == "manifest.json"
     assert json.loads(place.read("run.json"))["usage"].count(place.out) == 2
     assert not list((tmp_path / "work").rglob("*.bin"))
@@ -113,9 +114,7 @@ def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, chang
     changes.stop = lambda kind, name: name.endswith("journal")
     with pytest.raises(TokenmillError, match="cut off"):
         place.build()
-    large = [
-        each["name"] for each in place.files.ls(f"{place.out}/.tokenmill/staging", True) if each["size"] == 6 << 20
-    ]
+    large = [each["name"] for each in place.files.ls(f"{place.out}/{PRIVATE}/staging", True) if each["size"] == 6 << 20]
     assert len(large) >= 2
     place.files.pipe_file(large[0], bytes(6 << 20))
     changes.stop, uploaded, upload = None, [], Bucket.upload
@@ -150,7 +149,7 @@ def test_a_damaged_cache_object_is_made_again(place):
     assert place.data() == place.local(test=0.3)
 
 
-@pytest.mark.parametrize("victim", [BIN, "manifest.json", ".tokenmill/built"])
+@pytest.mark.parametrize("victim", [BIN, "manifest.json", f"{PRIVATE}/built"])
 def test_a_damaged_object_is_mended(place, victim):
     place.build()
     good = place.data()
@@ -207,7 +206,7 @@ def test_a_cut_commit_leaves_a_whole_build_or_none_and_any_machine_finishes_it(p
     if "manifest.json" in place.stamps():
         assert place.data() in (old, new)
     else:
-        assert ".tokenmill/journal" in place.stamps()
+        assert f"{PRIVATE}/journal" in place.stamps()
     changes.stop = None
     place.move_to_another_machine()
     place.build(validation=0.3)
@@ -266,8 +265,8 @@ def test_google_cloud_storage_gets_the_same_files(machine, prefect_url):
 def test_clean_frees_the_working_folder_and_leaves_the_build(place):
     place.build()
     before = place.data()
-    assert any(place.folder.glob("work/*/.tokenmill/cache/*/store"))
+    assert any((cache_of(folder) / "store").exists() for folder in place.folder.glob("work/*"))
     run_cli("clean", place.out, "--work-dir", place.folder / "work")
-    assert not any(place.folder.glob("work/*/.tokenmill/cache/*/store"))
+    assert not any((cache_of(folder) / "store").exists() for folder in place.folder.glob("work/*"))
     place.build()
     assert (place.data(), place.computed("tokenize")) == (before, 0)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.helpers.builds import read_json
+from tests.helpers.layout import PRIVATE
 from tests.helpers.output_kinds import JOBS, write_input
 from tokenmill import Recipe
 from tokenmill.engine.pipeline.planning.plan import make_plan
@@ -29,7 +30,7 @@ def test_a_shaped_build_verifies_and_traces_after_it_is_moved(name, mill, cli, t
     assert "Sample rows" in (out / "report.html").read_text()
 
     moved = shutil.move(out, tmp_path / "moved")
-    shutil.rmtree(moved / ".tokenmill")
+    shutil.rmtree(moved / PRIVATE)
     checks = cli("verify", moved, "--json").json["checks"]
     assert {check["status"] for check in checks} == {"passed"}
     assert "could not" not in checks[-1]["detail"]

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.helpers.builds import GPT2, data_files, sample_texts, stage_counts, write_jsonl
+from tests.helpers.layout import CACHE, PRIVATE
 from tokenmill import Recipe
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.inspect.verify import verify
@@ -17,7 +18,7 @@ def files_in(folder):
 
 
 def entries(cache):
-    return set(files_in(cache / "tokenmill-v2" / "store"))
+    return set(files_in(cache / CACHE / "store"))
 
 
 def test_clean_frees_the_cache_and_leaves_the_output_usable(mill, cli, corpus, out):
@@ -40,7 +41,7 @@ def test_clean_refuses_busy_and_foreign_folders(mill, corpus, out, tmp_path):
         clean(out)
     with pytest.raises(TokenmillError, match="not one of tokenmill's"):
         clean(tmp_path)
-    assert not (tmp_path / ".tokenmill").exists()
+    assert not (tmp_path / PRIVATE).exists()
 
 
 def test_a_shared_cache_keeps_what_others_use_and_what_is_not_ours(mill, corpus, out, tmp_path):
@@ -61,7 +62,7 @@ def test_a_shared_cache_keeps_what_others_use_and_what_is_not_ours(mill, corpus,
 
 
 def test_a_folder_s_own_cache_may_be_lent(mill, corpus, out, tmp_path):
-    cache = out / ".tokenmill" / "cache"
+    cache = out / PRIVATE / "cache"
     mill(corpus)
     mill(corpus, cache_dir=cache, out=tmp_path / "other")
     clean(out)
@@ -77,7 +78,7 @@ def test_running_and_interrupted_builds_keep_their_entries(mill, corpus, out, tm
     running = Recipe(sources=corpus, tokenizer="bytes", out=other, cache_dir=cache)
     with in_use(Folders.of(running), running) as pins:
         pins.pin(stored)
-        unpinned = write_jsonl(cache / "tokenmill-v2" / "store" / "ab" / "just-written", ["text"])
+        unpinned = write_jsonl(cache / CACHE / "store" / "ab" / "just-written", ["text"])
         clean(out)
         assert unpinned.exists()
     clean(out)
@@ -106,11 +107,11 @@ def test_a_removed_folder_loses_its_pins_in_time(mill, corpus, out, tmp_path, mo
 
 
 def test_the_cache_stays_the_same_size_over_many_builds(mill, corpus, out):
-    cache, counts = out / ".tokenmill" / "cache", set()
+    cache, counts = out / PRIVATE / "cache", set()
     for night in range(4):
         mill(write_jsonl(corpus, sample_texts(120, seed=night)), shuffle=True, validation=0.1, seed=night)
         counts.add((len(entries(cache)), len(files_in(cache))))
-        draft = cache / "tokenmill-v2" / "store" / "ab" / f".{'ab' * 16}.0123abcd.tmp"
+        draft = cache / CACHE / "store" / "ab" / f".{'ab' * 16}.0123abcd.tmp"
         assert not draft.exists()
         draft.parent.mkdir(exist_ok=True)
         draft.touch()

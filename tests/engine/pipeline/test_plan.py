@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.helpers.builds import GPT2, sample_texts, write_jsonl
+from tests.helpers.layout import cache_of
 from tokenmill.engine.core.errors import TokenmillError
 
 
@@ -81,7 +82,7 @@ def test_build_refuses_only_when_the_disk_is_clearly_too_small(plan, mill, corpu
     assert "free" in plan(corpus, status=1)["problems"][0]
     with pytest.raises(TokenmillError, match="needs about"):
         mill(corpus)
-    assert not (out / ".tokenmill" / "cache" / "tokenmill-v2" / "store").exists()
+    assert not (cache_of(out) / "store").exists()
 
     leave_free(monkeypatch, disk["output"] + disk["cache"])
     mill(corpus)
@@ -106,7 +107,7 @@ def test_a_tokenizer_file_in_the_way_is_refused_before_any_work(cli, mill, corpu
     assert "tokenizer.json is in the way" in cli("plan", corpus, "--out", out, "--tokenizer", GPT2, status=1).output
     with pytest.raises(TokenmillError, match=r"tokenizer\.json is in the way"):
         mill(corpus, tokenizer=GPT2)
-    assert not (out / ".tokenmill" / "cache" / "tokenmill-v2" / "store").exists()
+    assert not (cache_of(out) / "store").exists()
 
 
 def test_what_needs_a_secret_gives_a_note(plan, tmp_path):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers.builds import byte_ids, data_files, read_json, read_megatron, sample_texts, stage_counts, write_jsonl
+from tests.helpers.layout import cache_of, store_entries
 from tests.helpers.source_files import SHAPES, job_for, jsonl, put, rows_of
 from tokenmill.engine import filters
 from tokenmill.engine.core.errors import TokenmillError, TransientError
@@ -45,7 +46,7 @@ def unpacked(monkeypatch):
 
 
 def left_in_spool(out):
-    return list(out.glob(".tokenmill/cache/*/spool/*/*/*"))
+    return list(cache_of(out).glob("spool/*/*/*"))
 
 
 @pytest.mark.prefect
@@ -78,7 +79,7 @@ def test_the_spool_is_bounded_and_a_rebuild_inflates_nothing(mill, packed, out, 
 
 def test_damaged_entries_of_a_compressed_file_are_made_again(mill, packed, out):
     mill(packed, shard_size="8kB")
-    entries = sorted(out.glob(".tokenmill/cache/*/store/*/*"))
+    entries = store_entries(out)
     for entry in entries[:3]:
         entry.write_bytes(entry.read_bytes()[::-1])
     mill(packed, shard_size="8kB", name="data", files=2)

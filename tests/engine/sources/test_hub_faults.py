@@ -18,6 +18,7 @@ from msgspec import structs
 from tests.engine.sources.test_hub import DATA_SETS, PLAIN, TEXTS, environment, set_environment
 from tests.helpers.builds import run_cli
 from tests.helpers.http_servers import HubHandler, serving
+from tests.helpers.layout import PRIVATE
 from tests.helpers.reference_tokenizers import resolve
 from tests.helpers.source_files import job_for, jsonl, put, read_all, rows_of
 from tokenmill.engine.core.disk import read_checked
@@ -97,7 +98,7 @@ def files_in(folder):
 def test_a_try_without_access_does_not_harm_the_next(streaming, run, hub, tmp_path):
     with pytest.raises(TokenmillError, match="is gated"):
         run(read_all, "org/gated/data", streaming=streaming)
-    assert not list(tmp_path.glob("hub/.tokenmill/*"))
+    assert not list(tmp_path.glob(f"hub/{PRIVATE}/*"))
     assert run(read_all, "org/gated/data", "hf_granted", streaming=streaming).texts == TEXTS
 
 
@@ -109,7 +110,7 @@ def _read_offline(job):
 @pytest.mark.parametrize("read", [read_all, _read_offline])
 def test_a_listing_that_was_saved_with_masked_checksums_heals(read, run, hub, tmp_path):
     run(read_all, "org/gated/data", "hf_granted")
-    (saved,) = tmp_path.glob("hub/.tokenmill/*")
+    (saved,) = tmp_path.glob(f"hub/{PRIVATE}/*")
     sound, masked = saved.read_text(), read_checked(saved, Found)
     for entry in masked.entries:
         entry.file = structs.replace(entry.file, signature="sha256:" + "*" * 64, checksum="sha256:" + "*" * 64)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.helpers.builds import byte_ids, read_megatron, run_cli, sample_texts, stage_counts, wait_until
 from tests.helpers.http_servers import GoogleHandler, serving
+from tests.helpers.layout import store_entries
 from tests.helpers.s3_server import KEY, SECRET, s3_server
 from tests.helpers.source_files import SHAPES, job_for, jsonl, put, rows_of
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError, TransientError
@@ -152,7 +153,7 @@ def test_tokenizing_starts_before_the_last_download_ends(web, mill, tmp_path):
     class Slow(web.RequestHandlerClass):
         def send_file(self, data, headers=()):
             if self.path == "/b.jsonl" and "Range" not in self.headers:
-                wait_until(lambda: list(tmp_path.glob("out/.tokenmill/cache/*/store/*/[0-9a-f]*")), 50)
+                wait_until(lambda: store_entries(tmp_path / "out"), 50)
             super().send_file(data, headers)
 
     web.RequestHandlerClass = Slow

@@ -9,6 +9,7 @@ from datasets import load_from_disk
 
 from tests.helpers.builds import data_files, stage_counts, write_jsonl
 from tests.helpers.chats import reference, say, template
+from tests.helpers.layout import PRIVATE
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.inspect.verify import verify
 from tokenmill.engine.pipeline.planning.plan import make_plan
@@ -45,7 +46,7 @@ def test_a_later_day_changes_nothing(mill, tmp_path, options, set_day):
     mill(source, **options)
     assert data_files(out) == first and stage_counts(out, "tokenize")[0] == 0
 
-    shutil.rmtree(out / ".tokenmill")  # The manifest alone is enough.
+    shutil.rmtree(out / PRIVATE)  # The manifest alone is enough.
     write_jsonl(source / "b.jsonl", [say("More", "Yes")])
     mill(source, **options)
     assert days_in(options) == {"01 Jan 2030"}

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from sentencepiece import SentencePieceProcessor
 
 from tests.helpers.builds import read_json, read_megatron, run_cli, sample_texts, stage_counts, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tokenmill import Recipe, TokenmillError
 from tokenmill.engine.encode.training.passages import LONGEST, cut
 from tokenmill.train import train_tokenizer
@@ -110,11 +111,11 @@ def test_a_translation_build_trains_once(mill, tmp_path):
     processor = SentencePieceProcessor(model_file=str(out / "tokenizer/tokenizer.model"))
     for column, lines in zip(("source", "target"), sides, strict=True):
         assert read_megatron(out, stem=f"data_{column}_document") == processor.encode(lines, add_eos=True)
-    assert ".tokenmill" not in str(manifest["recipe"]) + str(manifest["tokenizers"])
+    assert PRIVATE not in str(manifest["recipe"]) + str(manifest["tokenizers"])
 
     mill(source, **options, shuffle=True)
     assert stage_counts(out, "train")[0] == stage_counts(out, "tokenize")[0] == 0
-    for model in (out / ".tokenmill").rglob("training/*/*.model"):
+    for model in (out / PRIVATE).rglob("training/*/*.model"):
         model.write_bytes(b"damaged")
     assert mill(source, **options)["files"] == manifest["files"]
     assert stage_counts(out, "train")[0] == 1
