@@ -1,4 +1,4 @@
-"""The manual is true. Its `sh` blocks run as they stand; other blocks need a cluster, a bucket or your own data."""
+"""The manual is true. Its `sh`, `console` and `python` blocks are run; `text` blocks need a cluster or a bucket."""
 
 import os
 import re
@@ -11,11 +11,17 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.helpers.builds import sample_texts, write_jsonl
+from tests.helpers.source_files import COMPRESSORS, jsonl, put, rows_of
 from tokenmill.cli import tokenmill
 from tokenmill.engine.recipe.loading import make_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These install, never end, or fetch a data set.
+NOT_RUN = re.compile(r"^scripts/|-m benchmarks|^tokenmill ui|hf://")
+# These blocks belong in a training script. The tests of loaders and conversations train with them.
+NEEDS_A_MODEL = re.compile(r"\bmodel\b|train_step")
 
 
 def blocks(page, *languages):
@@ -27,13 +33,33 @@ def each_page(*languages):
     return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
 
 
+def run(command, folder):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
 @each_page("sh")
 def test_commands_run(page, prefect_url, tmp_path):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = "".join(blocks(page, "sh"))
-    result = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    run(["sh", "-ec", "".join(blocks(page, "sh"))], tmp_path)
     assert list(tmp_path.rglob("manifest.json"))
+
+
+def programs_on(page):
+    lines = "".join(blocks(page, "console")).replace("\\\n", " ").splitlines()
+    if commands := [line for line in lines if not NOT_RUN.search(line)]:
+        yield ["sh", "-ec", "\n".join(commands)]
+    yield from ([sys.executable, "-c", code] for code in blocks(page, "python") if not NEEDS_A_MODEL.search(code))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(programs_on(page))], ids=lambda page: page.name)
+def test_examples_run_on_the_readers_own_data(page, prefect_url, tmp_path):
+    write_jsonl(tmp_path / "corpus.jsonl", sample_texts(20))
+    put(tmp_path / "web/a.jsonl.zst", COMPRESSORS["zst"](jsonl(rows_of(sample_texts(3000, 1)))))
+    write_jsonl(tmp_path / "books/a.jsonl", [{"content": text} for text in sample_texts(1000, 2)])
+    put(tmp_path / "mix.toml", blocks(ROOT / "docs/recipes.md", "toml")[0])
+    for program in programs_on(page):
+        run(program, tmp_path)
 
 
 @each_page("toml", "yaml")

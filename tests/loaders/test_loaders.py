@@ -163,6 +163,14 @@ def test_two_tensorflow_ranks_get_disjoint_rows(built, format):
     assert rows(pipelines[0]) != first
 
 
+def test_the_manuals_tensorflow_loop_runs(built, monkeypatch):
+    monkeypatch.chdir(built(format="tfrecord", seq_len=64).parent)
+    shapes = []
+    loop = blocks(ROOT / "docs/loaders.md", "python")[1]
+    exec(loop, {"train_step": lambda *columns: shapes.append([tuple(column.shape) for column in columns])})
+    assert shapes[0] == [(32, 64)] * 3
+
+
 def test_a_tensorflow_model_learns(built):
     import tensorflow as tf
 
