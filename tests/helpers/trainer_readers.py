@@ -1,4 +1,7 @@
-"""Each format through the reader that its trainers use. A row comes back as its real ids."""
+"""Each format through the library that its trainers read it with. A row comes back as its real ids.
+
+Two formats have no library. nanoGPT's script maps its file with NumPy, and BERT's reads lines of text.
+"""
 
 import pickle
 from itertools import pairwise
@@ -61,12 +64,19 @@ def real_rows(out, format, length=None):
     if format == "sentences":
         text = "".join(path.read_text(encoding="utf-8") for path in files(out))
         return [list(document.replace("\n", "").encode()) for document in text.split("\n\n")[:-1]]
-    rows = []
-    for path in files(out, "*.bin" if format == "nanogpt" else "*.ds"):
-        ids = np.fromfile(path, np.uint16)
-        ends = np.flatnonzero(ids == EOS) + 1 if format == "nanogpt" else np.fromfile(f"{path}.index", np.uint64)
-        rows += [ids[start:stop].tolist() for start, stop in pairwise([0, *ends])]
-    return rows
+    if format == "nanogpt":
+        streams = [np.memmap(path, np.uint16, "r") for path in files(out, "*.bin")]
+        return [row.tolist() for ids in streams for row in np.split(ids, np.flatnonzero(ids[:-1] == EOS) + 1)]
+    return [row for path in files(out, "*.ds") for row in _datatrove_documents(path)]
+
+
+def _datatrove_documents(path):
+    """The whole file as one sample, cut where its index makes the positions start again."""
+    from datatrove.utils.dataset import DatatroveFileDataset
+
+    sample = DatatroveFileDataset(str(path), seq_len=path.stat().st_size // 2 - 1, return_positions=True)[0]
+    starts = np.flatnonzero(sample["positions"].numpy() == 0)
+    return [row.tolist() for row in np.split(sample["input_ids"].numpy(), starts[1:])]
 
 
 def own_readers(out, split="train"):
