@@ -22,6 +22,8 @@ from tokenmill import Recipe, TokenmillError, build
 from tokenmill.runtime.workers.local import LocalWorkers
 from tools.machine import Cluster
 
+_ECHO_THE_RECIPE = {"recipe", "manifest_checksum", "manifest.json"}
+
 
 @pytest.fixture(scope="module")
 def input_folder(tmp_path_factory):
@@ -146,4 +148,4 @@ def test_a_rebuild_equals_a_first_build(option, inline_workers, input_folder, tm
     earlier = outcome(build_inline, before)
     assert "failure" not in earlier, earlier["failure"]
     check_rebuild(build_inline)
-    assert bool(differences(earlier, cold) - {"recipe", "manifest.json"}) == (case.effect != "same")
+    assert bool(differences(earlier, cold) - _ECHO_THE_RECIPE) == (case.effect != "same")
