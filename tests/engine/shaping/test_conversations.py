@@ -4,6 +4,7 @@ from tests.helpers.builds import write_jsonl
 from tests.helpers.output_kinds import SMOL
 from tests.helpers.shaping_corpora import numbered
 
+pytestmark = pytest.mark.hub
 CHAT = {"chat": True, "format": "arrow", "tokenizer": SMOL}
 
 
