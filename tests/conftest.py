@@ -135,7 +135,7 @@ def mill(request, tmp_path):
 @pytest.fixture
 def small_windows(monkeypatch):
     """Make a few hundred documents span many windows."""
-    monkeypatch.setattr("tokenmill.engine.packing.windows.WINDOW_WEIGHT", 30_000)
+    monkeypatch.setattr("tokenmill.engine.packing.windows.WINDOW_COST", 30_000)
 
 
 @pytest.fixture

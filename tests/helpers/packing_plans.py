@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.core.documents import ORIGIN, Documents, scramble
 from tokenmill.engine.core.tokenizer import Tokenizer
-from tokenmill.engine.packing.base import packing_of
+from tokenmill.engine.packing.base import Packing
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.output import FormatName
@@ -47,7 +47,7 @@ def make_window(job, documents, mask=None, extra_batches=0):
 
 def plan(documents, mask=None, ids=None, **options):
     job = make_job(ids, **options)
-    return packing_of(job).plan(make_window(job, documents, mask))
+    return Packing.of(job).plan(make_window(job, documents, mask))
 
 
 def listed(ragged):

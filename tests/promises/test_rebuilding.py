@@ -173,14 +173,14 @@ class TestNeverStaleNeverWasteful:
         assert read_megatron(out) == byte_ids(TEXTS)
 
     def test_rot_that_no_stamp_shows_is_caught_on_reading(self, mill, corpus, out, monkeypatch):
-        write_cuts, rotted = write.write_cuts.work, []
+        write_rows, rotted = write.write_rows.work, []
 
         def rot_first(*arguments):
             if not rotted:
                 rotted.append(flip_a_bit(store_entries(out)[0]))
-            return write_cuts(*arguments)
+            return write_rows(*arguments)
 
-        monkeypatch.setattr(write.write_cuts, "work", rot_first)
+        monkeypatch.setattr(write.write_rows, "work", rot_first)
         mill(corpus)
         assert rotted
         assert read_megatron(out) == byte_ids(TEXTS)

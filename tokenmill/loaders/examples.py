@@ -13,7 +13,7 @@ from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import signature
 from tokenmill.engine.formats.reading import IGNORED, Reader, TokenStream, open_files
 from tokenmill.engine.formats.trace import Trace
-from tokenmill.engine.recipe.specs import format_spec, packing_spec
+from tokenmill.engine.recipe.specs import format_spec, formats_that, packing_spec
 from tokenmill.engine.storage.manifest import PartRecord, read_manifest
 from tokenmill.engine.storage.manifest_dirs import find_manifest_dir
 
@@ -87,8 +87,8 @@ class TokenDataset:
             return None
         if not is_stream or len(self.manifest.tokenizers) > 1:
             raise TokenmillError(
-                f"seq_len cuts one field of a megatron, nanogpt or datatrove build, which {self.folder} is not. "
-                "Leave it out, or build again with --seq-len."
+                f"seq_len cuts one field of a {formats_that(lambda format: format.bare_ids)} build, "
+                f"which {self.folder} is not. Leave it out, or build again with --seq-len."
             )
         return seq_len
 
@@ -164,7 +164,7 @@ class TokenDataset:
             target = ids[real & (row.segments == 1)]
             return {"input_ids": source, "attention_mask": np.ones_like(source), "labels": target}
         labels = np.where(real if row.learned is None else row.learned, ids, IGNORED)
-        if self._packing.shares_rows and not self._packing.continuous and row.sequences is not None:
+        if self._packing.lists_documents and row.sequences is not None:
             return _packed(ids, labels, offsets_of(row.sequences.values))
         if self._separate and self._packing.shares_rows:
             return _packed(ids, labels, [*Trace(reader.trace_path).row(offset)["position"].tolist(), real.sum()])

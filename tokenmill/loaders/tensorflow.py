@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.core.errors import import_extra
+from tokenmill.engine.recipe.specs import format_spec
 from tokenmill.loaders.examples import Example, TokenDataset, check_ranks, stack
 
-_FEATURES = ("input_ids", "input_mask", "segment_ids")
 _SHUFFLED_TOKENS = 1 << 25
 
 
@@ -36,7 +36,7 @@ def tf_dataset(
     shuffle = split == "train" if shuffle is None else shuffle
     count = len(dataset) // world_size
 
-    if dataset.manifest.format["name"] == "tfrecord" and not separate_documents:
+    if (names := format_spec(dataset.manifest.format["name"]).tf_features) and not separate_documents:
         length = dataset.manifest.recipe["seq_len"]
         paths = [str(dataset.folder / part.files[0]) for part in dataset.parts]
         # Every rank walks the files in one order, so that their shares cannot overlap.
@@ -44,7 +44,7 @@ def tf_dataset(
         records = records.shard(world_size, rank).take(count)
         if shuffle:
             records = records.shuffle(min(count, _SHUFFLED_TOKENS // length), seed)
-        features = dict.fromkeys(_FEATURES, tf.io.FixedLenFeature([length], tf.int64))
+        features = dict.fromkeys(names, tf.io.FixedLenFeature([length], tf.int64))
         batches = records.batch(batch_size).map(lambda batch: tf.io.parse_example(batch, features), tf.data.AUTOTUNE)
     else:
         passes = itertools.count()

@@ -165,7 +165,7 @@ def import_everything():
 
 def shrink_windows_and_waits():
     """`patch` fails on a name that is gone, where an assignment would silently do nothing."""
-    mock.patch("tokenmill.engine.packing.windows.WINDOW_WEIGHT", 30_000).start()
+    mock.patch("tokenmill.engine.packing.windows.WINDOW_COST", 30_000).start()
     mock.patch("tokenmill.tasks.runner.RETRY_DELAYS", [0.01] * 4).start()
 
 

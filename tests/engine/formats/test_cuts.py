@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.helpers.packing_plans import make_job
 from tokenmill.engine.core.splits import Stream
+from tokenmill.engine.formats.base import Format, Packed
 from tokenmill.engine.output import assign_files
 from tokenmill.engine.packing.windows import Window
 
@@ -14,10 +15,10 @@ WEIGHTS = st.integers(1, 5) | st.integers(1, 500)
 
 def window_of(number, weights, files):
     blank = dict.fromkeys(["start", "stop", "lead_start", "documents_before", "tokens_before"], 0)
-    heaviest = assign_files._heaviest(np.array(weights, np.int64), files)
+    largest = assign_files._largest(np.array(weights, np.int64), files - 1)
     return (
         Window(stream=Stream("train"), number=number, last=False, slices=(), **blank),
-        assign_files.Packed(rows=len(weights), weight=sum(weights), bulk=sum(weights), dropped={}, heaviest=heaviest),
+        Packed(rows=len(weights), items=sum(weights), bulk=sum(weights), dropped={}, largest=largest),
     )
 
 
@@ -25,8 +26,8 @@ def window_of(number, weights, files):
 def test_rows_are_shared_out_in_order_and_no_file_stays_empty_without_need(windows, count):
     job = make_job(format="sentences", files=count)
     files = [[] for _ in range(count)]
-    for cut in assign_files.cut_into_files(
-        job, [window_of(number, each, count) for number, each in enumerate(windows)]
+    for cut in assign_files.assign_files(
+        Format.of(job), [window_of(number, each, count) for number, each in enumerate(windows)]
     ):
         weights, file = windows[cut.window.number], files[cut.files.number]
         assert cut.offset in (None, sum(file))

@@ -57,7 +57,7 @@ def test_every_token_comes_out_once(mill, small_windows, tmp_path, format, packi
 
     readers = own_readers(out)
     assert len(readers) == 3
-    assert [row for reader in readers for piece in reader.pieces() for row in real_ids(piece)] == rows
+    assert [row for reader in readers for piece in reader.chunks() for row in real_ids(piece)] == rows
     assert real_ids(readers[-1].read(len(readers[-1]) - 1, len(readers[-1]))) == rows[-1:]
 
 
@@ -78,7 +78,7 @@ def test_a_reader_needs_only_the_manifest_and_names_a_damaged_file(mill, tmp_pat
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     shutil.rmtree(moved / ".tokenmill")
     (reader,) = own_readers(moved)
-    assert sum(map(len, reader.pieces())) == len(reader)
+    assert sum(map(len, reader.chunks())) == len(reader)
     for path in reader.paths:
         good = path.read_bytes()
         for bad in (good[:-2], good[: len(good) // 2], good + b"\1\1", b"", None):
@@ -86,7 +86,7 @@ def test_a_reader_needs_only_the_manifest_and_names_a_damaged_file(mill, tmp_pat
             if bad is not None:
                 path.write_bytes(bad)
             with pytest.raises(TokenmillError, match=path.name):
-                list(own_readers(moved)[0].pieces())
+                list(own_readers(moved)[0].chunks())
         path.write_bytes(good)
 
 

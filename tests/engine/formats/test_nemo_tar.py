@@ -41,7 +41,7 @@ def test_every_pair_comes_out_once_in_tars_of_equal_count(mill, small_windows, t
         for pair in zip(batch["src"], batch["tgt"], strict=True)
     ]
     assert sorted(found) == sorted([[BOS, *text.encode(), EOS] for text in pair] for pair in pairs)
-    assert sum(len(rows) for reader in own_readers(tmp_path / "moved") for rows in reader.pieces()) == len(pairs)
+    assert sum(len(rows) for reader in own_readers(tmp_path / "moved") for rows in reader.chunks()) == len(pairs)
 
 
 def test_too_few_pairs_for_the_ranks(mill, tmp_path):

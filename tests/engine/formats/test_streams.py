@@ -12,7 +12,7 @@ from tests.helpers.packing_plans import make_job
 from tests.helpers.trainer_readers import EOS, files, own_readers, real_ids
 from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.packing.rows import Rows, make_spans
 
 
@@ -20,7 +20,7 @@ from tokenmill.engine.packing.rows import Rows, make_spans
 def test_megatrons_width_is_megatrons_own_for_the_highest_id(size):
     from megatron.core.datasets.indexed_dataset import DType
 
-    assert format_of(make_job({"highest_id": size - 1}, format="megatron")).dtype == DType.optimal_dtype(size)
+    assert Format.of(make_job({"highest_id": size - 1}, format="megatron")).writer.dtype == DType.optimal_dtype(size)
 
 
 def test_added_tokens_above_the_vocabulary_widen_the_files(mill, tmp_path):
@@ -45,9 +45,9 @@ def test_megatron_offsets_pass_two_gigabytes(monkeypatch):
     monkeypatch.setattr(Rows, "tokens", lambda *_: [])
     rows = Rows(None, Ragged(make_spans(np.zeros(3), 400_000_000, 0, opens=True), np.arange(4)))
     part = SimpleNamespace(counts=Counter(), write=lambda section, data: sections[section].extend(data))
-    format_of(job).encode([rows], part)
+    Format.of(job).writer.encode([rows], part)
     assert sections["offsets0"] == [0, 1_600_000_000, 3_200_000_000]
-    assert format_of(job).bulk_size(rows) == 4_800_000_000
+    assert Format.of(job).writer.bulk_size(rows) == 4_800_000_000
 
 
 def test_megatrons_builder_writes_the_same_bytes_for_each_field(mill, small_windows, tmp_path):

@@ -73,5 +73,5 @@ def test_files_sized_by_default_are_written_in_place(mill, small_windows, tmp_pa
     sizes = [path.stat().st_size for path in files(tmp_path / "out", "*.arrow")]
     assert len(sizes) > 2
     assert np.ptp(sizes) < 400_000
-    assert all(each.settled for each in placed if each.path.endswith(".arrow") and not isinstance(each.content, bytes))
+    assert all(each.done for each in placed if each.path.endswith(".arrow") and not isinstance(each.content, bytes))
     assert len(table(tmp_path / "out")) == manifest["splits"]["train"]["rows"]

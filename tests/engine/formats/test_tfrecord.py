@@ -35,4 +35,4 @@ def test_any_changed_byte_is_noticed_and_spare_files_are_empty(mill, tmp_path):
     for at in range(len(good)):
         path.write_bytes(good[:at] + bytes([good[at] ^ 0x81]) + good[at + 1 :])
         with pytest.raises(TokenmillError, match=path.name):
-            list(own_readers(tmp_path / "out")[0].pieces())
+            list(own_readers(tmp_path / "out")[0].chunks())

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers.packing_plans import CLS, PAD, ids_of, ledger_of, make_job, make_window, plan
-from tokenmill.engine.packing.base import packing_of
+from tokenmill.engine.packing.base import Packing
 
 PAIRS = {"format": "nemo-tar", "target": "other"}
 
@@ -24,9 +24,9 @@ def grouped(rows):
 )
 def test_pairs_stay_whole_and_within_the_budget_however_batches_are_split(pairs, budget, share):
     job = make_job(tokens_in_batch=budget, **PAIRS)
-    planned = packing_of(job).plan(make_window(job, pairs))
+    planned = Packing.of(job).plan(make_window(job, pairs))
     extra = int(share * (len(planned) - len(grouped(planned))))
-    rows = packing_of(job).plan(make_window(job, pairs, extra_batches=extra))
+    rows = Packing.of(job).plan(make_window(job, pairs, extra_batches=extra))
 
     assert len(grouped(rows)) == len(grouped(planned)) + extra
     assert all(len(batch) < 8 or len(batch) % 8 == 0 for batch in grouped(rows))
@@ -43,7 +43,7 @@ def test_pairs_stay_whole_and_within_the_budget_however_batches_are_split(pairs,
     ]
     documents = ledger_of(rows)["documents"]
     assert documents["written"] + documents["dropped"].get("larger_than_batch", 0) == len(pairs)
-    assert [batch for piece in rows.in_pieces(100) for batch in grouped(piece)] == grouped(rows)
+    assert [batch for piece in rows.in_chunks(100) for batch in grouped(piece)] == grouped(rows)
 
 
 def test_a_window_of_pairs_needs_little_padding_and_mixes_its_lengths():

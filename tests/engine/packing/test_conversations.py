@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers.packing_plans import PAD, ledger_of, plan
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 
 
 def columns_of(rows):
-    batches = list(format_of(rows.window.job).record_batches(rows.in_pieces()))
+    batches = list(Format.of(rows.window.job).writer.record_batches(rows.in_chunks()))
     return [row for batch in batches for row in batch.to_pylist()]
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.helpers.packing_plans import CLS, PAD, SEP, ids_of, ledger_of, listed, make_job, plan
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 
 DOCUMENTS = st.lists(st.lists(st.integers(1, 90), min_size=1, max_size=6), max_size=30)
 
@@ -23,7 +23,7 @@ def test_every_token_comes_out_once(packing, documents, length, pad):
     assert ledger["documents"]["written"] == len(documents)
     assert ledger["tokens"]["written"] - ledger["tokens"]["added"] == total
     assert ledger["tokens"].get("padding", 0) == sum(row.count(PAD) for row in ids)
-    assert [row for piece in rows.in_pieces(300) for row in ids_of(piece)] == ids
+    assert [row for piece in rows.in_chunks(300) for row in ids_of(piece)] == ids
 
 
 def test_concat_pads_only_its_last_row():
@@ -99,11 +99,11 @@ def test_bert_shortens_some_documents_rows_by_the_seed():
 
 def test_a_packing_refuses_a_tokenizer_without_the_ids_that_it_needs():
     with pytest.raises(TokenmillError, match="needs CLS and SEP"):
-        format_of(make_job({"cls": None, "bos": None}, pack="bert", seq_len=64))
+        Format.of(make_job({"cls": None, "bos": None}, pack="bert", seq_len=64))
     with pytest.raises(TokenmillError, match="--pad-token"):
-        format_of(make_job({"pad": None}, seq_len=64))
+        Format.of(make_job({"pad": None}, seq_len=64))
     with pytest.raises(TokenmillError, match="--no-bos"):
-        format_of(make_job({"cls": None, "bos": None}, format="nemo-tar"))
+        Format.of(make_job({"cls": None, "bos": None}, format="nemo-tar"))
 
 
 @pytest.mark.parametrize(

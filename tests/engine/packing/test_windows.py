@@ -46,7 +46,7 @@ def test_windows_own_every_document_once_and_see_their_lead_in(job, shards, weig
     expected = [ids for shard in shards for ids in shard]
     stream = [token for ids in expected for token in ids]
     found = []
-    with mock.patch.object(windows, "WINDOW_WEIGHT", weight):
+    with mock.patch.object(windows, "WINDOW_COST", weight):
         cut = list(windows.cut_windows([stored_run(job, shard) for shard in shards], lead_in))
     for window in cut:
         opened = windows.OpenWindow(job, window, has_mask=False)

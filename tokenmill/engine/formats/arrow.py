@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,25 +10,16 @@ import pyarrow as pa
 from tokenmill.engine.core.arrays import Ragged
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.splits import SPLITS, FileSet, Stream
-from tokenmill.engine.formats.base import BULK, Layout, Part, Section
-from tokenmill.engine.formats.columns import Table, decode
+from tokenmill.engine.formats.base import BULK, Fragment, Layout, Section
+from tokenmill.engine.formats.columns import Columnar, ColumnWriter, decode
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.storage.manifest import Manifest
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class Arrow(Table):
-    options = (*Table.options, "torch_format")
-    folder_per_split = True
-    suffix = ".arrow"
-    buckets = ("s3", "gs")
-
-    def estimated_size(self, tokens: int) -> int:
-        if self.recipe.paired:
-            return tokens * 9 // 2
-        return tokens * sum(dtype.itemsize for name, dtype in self.types.items() if name != "seq_lengths")
-
+class ArrowWriter(ColumnWriter, frozen=True):
     def bulk_size(self, rows: Rows) -> int:
         return self._header_size + self._body_size(len(rows), self.value_counts(rows))
 
@@ -42,12 +32,24 @@ class Arrow(Table):
         sample = self.record_batch([Ragged(np.zeros(1, dtype), np.arange(2)) for dtype in self.types.values()])
         return sample.serialize().size - self._body_size(1, dict.fromkeys(self.types, 1))
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for batch in self.record_batches(pieces):
-            part.write(BULK, memoryview(batch.serialize()))
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for batch in self.record_batches(chunks):
+            fragment.write(BULK, memoryview(batch.serialize()))
+
+
+class Arrow(Columnar):
+    writer_type = ArrowWriter
+    options = (*Columnar.options, "torch_format")
+    folder_per_split = True
+    suffix = ".arrow"
+
+    def estimated_size(self, tokens: int) -> int:
+        if self.recipe.paired:
+            return tokens * 9 // 2
+        return tokens * sum(dtype.itemsize for name, dtype in self.writer.types.items() if name != "seq_lengths")
 
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
-        return {self.path(files): [self.schema.serialize().to_pybytes(), Section(BULK), _END_OF_STREAM]}
+        return {self.path(files): [self.writer.schema.serialize().to_pybytes(), Section(BULK), _END_OF_STREAM]}
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
         splits = [split for split in SPLITS if any(files.stream.split == split for files in sets)]
@@ -68,7 +70,7 @@ class Arrow(Table):
             }
         return {path: json.dumps(content, indent=2).encode() + b"\n" for path, content in described.items()}
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
         return f"datasets.load_from_disk({str(self.job.folders.out)!r})"
 
 

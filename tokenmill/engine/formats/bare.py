@@ -6,28 +6,35 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged
-from tokenmill.engine.formats.base import BULK, Format, Part
+from tokenmill.engine.formats.base import BULK, Format, Fragment, Writer
 from tokenmill.engine.formats.reading import StoredRows, TokenStream
 from tokenmill.engine.packing.rows import Rows
 
 
-class Bare(Format):
-    packings, implied_packings = ("none",), ("concat",)
-    bare_ids = True
-    dtype: np.dtype[Any]
+class BareWriter(Writer, frozen=True):
+    highest_id: int
 
-    def estimated_size(self, tokens: int) -> int:
-        return tokens * self.dtype.itemsize
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u2" if self.highest_id < 1 << 16 else "<u4")
 
     def bulk_size(self, rows: Rows) -> int:
         return int(rows.lengths.sum()) * self.dtype.itemsize
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
-            part.write(BULK, rows.tokens(self.dtype))
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
+            fragment.write(BULK, rows.tokens(self.dtype))
+
+
+class Bare(Format):
+    writer: BareWriter
+    bare_ids = True
+
+    def estimated_size(self, tokens: int) -> int:
+        return tokens * self.writer.dtype.itemsize
 
     def details(self) -> dict[str, Any]:
-        return super().details() | {"dtype": self.dtype.name}
+        return super().details() | {"dtype": self.writer.dtype.name}
 
 
 class BareReader(TokenStream):

@@ -8,53 +8,47 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.core.arrays import Array, Ragged, offsets_of, ranges
-from tokenmill.engine.formats.base import Format
+from tokenmill.engine.formats.base import Format, Writer
 from tokenmill.engine.formats.reading import IGNORED, Reader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Kind, Rows
 from tokenmill.engine.packing.windows import OpenWindow
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.recipe.output import PackingName
 
-_NARROW = ("attention_mask", "special_tokens_mask", "token_type_ids")
+
+def _type_of(column: str) -> np.dtype[Any]:
+    return np.dtype("i1" if column in ("attention_mask", "special_tokens_mask", "token_type_ids") else "<i4")
 
 
-class Table(Format):
-    packings = ("none", "concat", "chunk", "best-fit", "bert")
-    options: ClassVar[tuple[str, ...]] = ("special_tokens_mask", "token_type_ids", "position_ids")
-    holds_loss_masks = holds_pairs = True
-    pattern = "{name}-{i:05d}-of-{count:05d}"
+class ColumnWriter(Writer, frozen=True):
+    paired: bool
+    by_sentence: bool
+    eos: bool
+    special_tokens_mask: bool
+    token_type_ids: bool
+    position_ids: bool
 
-    @classmethod
-    def default_packing(cls, seq_len: int | None, chat: bool) -> PackingName:
-        return "none" if not seq_len else "best-fit" if chat else "concat"
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.refuse_ids_from(1 << 31, "Use --format datatrove.")
-        recipe = self.recipe
+    @cached_property
+    def types(self) -> dict[str, np.dtype[Any]]:
         wanted = {
             "input_ids": True,
             "attention_mask": True,
-            "labels": recipe.chat or recipe.paired,
-            "token_type_ids": recipe.token_type_ids or recipe.packing == "bert",
-            "special_tokens_mask": recipe.special_tokens_mask,
-            "position_ids": recipe.position_ids,
-            "seq_lengths": recipe.chat or recipe.packing == "best-fit",
+            "labels": self.packing.chat or self.paired,
+            "token_type_ids": self.token_type_ids or self.packing.two_segments,
+            "special_tokens_mask": self.special_tokens_mask,
+            "position_ids": self.position_ids,
+            "seq_lengths": self.packing.chat or self.packing.lists_documents,
         }
-        self.types = {name: np.dtype("i1" if name in _NARROW else "<i4") for name in wanted if wanted[name]}
+        return {name: _type_of(name) for name in wanted if wanted[name]}
 
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema({name: pa.list_(pa.from_numpy_dtype(dtype)) for name, dtype in self.types.items()})
 
-    def details(self) -> dict[str, Any]:
-        return super().details() | {"columns": list(self.types)}
-
-    def record_batches(self, pieces: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
+    def record_batches(self, chunks: Iterable[Rows]) -> Iterator[pa.RecordBatch]:
         window = frames = None
-        for rows in pieces:
-            if self.recipe.special_tokens_mask and rows.window is not window:
-                window, frames = rows.window, _frames(self.job, rows.window)
+        for rows in chunks:
+            if self.special_tokens_mask and rows.window is not window:
+                window, frames = rows.window, self._frames(rows.window)
             columns = self._columns(rows, frames)
             yield self.record_batch([columns[name] for name in self.types])
 
@@ -73,13 +67,13 @@ class Table(Format):
         """How many values each column has."""
         spans = rows.spans.values
         total = int(spans["length"].sum())
-        target = int(spans["length"].sum(where=spans["segment"] == 1)) if self.recipe.paired else 0
-        special = {"seq_lengths": int(spans["opens"].sum()), "labels": target if self.recipe.paired else total}
+        target = int(spans["length"].sum(where=spans["segment"] == 1)) if self.paired else 0
+        special = {"seq_lengths": int(spans["opens"].sum()), "labels": target if self.paired else total}
         return {name: special.get(name, total - target) for name in self.types}
 
     def _columns(self, rows: Rows, frames: Array | None) -> dict[str, Ragged]:
         columns = {}
-        if self.recipe.paired:
+        if self.paired:
             target = rows.only(rows.spans.values["segment"] == 1)
             columns["labels"] = Ragged.from_lengths(target.tokens("<i4"), target.lengths)
             rows = rows.only(rows.spans.values["segment"] == 0)
@@ -87,37 +81,55 @@ class Table(Format):
         spans = rows.spans.values
         real = spans["kind"] != Kind.PAD
         flat = {"input_ids": rows.tokens("<i4"), "attention_mask": rows.flags(real)}
-        if self.recipe.chat:
+        if self.packing.chat:
             flat["labels"] = np.where(rows.loss_mask().view(bool), flat["input_ids"], np.int32(IGNORED))
         if "token_type_ids" in self.types:
-            flat["token_type_ids"] = rows.flags(spans["segment"] * (self.recipe.packing == "bert"))
+            flat["token_type_ids"] = rows.flags((spans["segment"] > 0) & self.packing.two_segments)
         if frames is not None:
             flat["special_tokens_mask"] = rows.flags(spans["kind"] != Kind.TEXT, frames)
         if "position_ids" in self.types:
             # Without packing, a row is one text, however many fields it came from.
-            lengths = rows.lengths if self.recipe.packing == "none" else rows.sequences().values
+            lengths = rows.sequences().values if self.packing.needs_seq_len else rows.lengths
             flat["position_ids"] = ranges(np.zeros_like(lengths), lengths)
         if "seq_lengths" in self.types:
             # TRL needs them to add up to the row, and there the labels keep padding out of the loss.
-            columns["seq_lengths"] = rows.sequences(real | self.recipe.chat)
+            columns["seq_lengths"] = rows.sequences(real | self.packing.chat)
         offsets = offsets_of(rows.lengths)
         return columns | {name: Ragged(values, offsets) for name, values in flat.items()}
 
+    def _frames(self, window: OpenWindow) -> Array:
+        """For each stored token, 1 if it is among those put around its text. Sentences are stored without any."""
+        documents, tokenizer = window.documents, self.packing.tokenizers[0]
+        flags = np.zeros(documents.offsets[-1], np.uint8)
+        if not self.by_sentence:
+            ending = len(tokenizer.suffix) + (self.eos and tokenizer.suffix[-1:] != (tokenizer.eos,))
+            # Of a pair, only the source gets a mask.
+            sources = documents.first_units[:-1][documents.units[:, 0] > 0]
+            units = sources if self.paired else np.arange(len(documents.unit_lengths))
+            for index in range(len(tokenizer.prefix)):
+                flags[documents.unit_offsets[units] + index] = 1
+            for index in range(ending):
+                flags[documents.unit_offsets[units + 1] - 1 - index] = 1
+        return flags
 
-def _frames(job: Job, window: OpenWindow) -> Array:
-    """For each stored token, 1 if it is among those put around its text. Sentences are stored without any."""
-    documents, tokenizer = window.documents, job.tokenizer
-    flags = np.zeros(documents.offsets[-1], np.uint8)
-    if not job.recipe.by_sentence:
-        ending = len(tokenizer.suffix) + (job.recipe.eos and tokenizer.suffix[-1:] != (tokenizer.eos,))
-        # Of a pair, only the source gets a mask.
-        units = documents.first_units[:-1] if job.recipe.paired else np.arange(len(documents.unit_lengths))
-        units = units[documents.units[:, 0] > 0] if job.recipe.paired else units
-        for index in range(len(tokenizer.prefix)):
-            flags[documents.unit_offsets[units] + index] = 1
-        for index in range(ending):
-            flags[documents.unit_offsets[units + 1] - 1 - index] = 1
-    return flags
+
+class Columnar(Format):
+    writer: ColumnWriter
+    packings = ("none", "concat", "chunk", "best-fit", "bert")
+    options: ClassVar[tuple[str, ...]] = ("special_tokens_mask", "token_type_ids", "position_ids")
+    holds_loss_masks = holds_pairs = True
+    id_limit = 1 << 31
+    pattern = "{name}-{i:05d}-of-{count:05d}"
+    buckets = ("s3", "gs")
+
+    @classmethod
+    def default_packing(cls, seq_len: int | None, chat: bool) -> PackingName:
+        if not seq_len:
+            return "none"
+        return "best-fit" if chat else "concat"
+
+    def details(self) -> dict[str, Any]:
+        return super().details() | {"columns": list(self.writer.types)}
 
 
 def decode(batch: pa.RecordBatch, reader: Reader) -> StoredRows:
@@ -128,7 +140,7 @@ def decode(batch: pa.RecordBatch, reader: Reader) -> StoredRows:
         raise damaged(path, str(error)) from None
     if batch.schema.names != columns:
         raise damaged(path, f"its columns are not {', '.join(columns)}")
-    found = {name: _ragged(batch.column(name), np.dtype("i1" if name in _NARROW else "<i4")) for name in columns}
+    found = {name: _ragged(batch.column(name), _type_of(name)) for name in columns}
     ids = found["input_ids"]
     for name in set(columns) - {"seq_lengths", "labels" if paired else ""}:
         if not np.array_equal(found[name].offsets, ids.offsets):

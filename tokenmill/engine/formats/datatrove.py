@@ -10,48 +10,49 @@ import numpy as np
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.splits import FileSet
 from tokenmill.engine.core.tokenizer import Tokenizer
-from tokenmill.engine.formats.bare import Bare, BareReader
-from tokenmill.engine.formats.base import BULK, Layout, Part, Section
+from tokenmill.engine.formats.bare import Bare, BareReader, BareWriter
+from tokenmill.engine.formats.base import BULK, Fragment, Layout, Section
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.packing.rows import Rows
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.engine.tokenizers.info import TokenizerInfo
 
 
+class DatatroveWriter(BareWriter, frozen=True):
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
+            fragment.write("ends", fragment.counts["tokens"] + np.cumsum(rows.lengths))
+            super().encode([rows], fragment)
+
+
 class Datatrove(Bare):
+    writer_type = DatatroveWriter
+    packings, implied_packings = ("none",), ("concat",)
     suffix = ".ds"
     buckets = ("s3",)
     pattern = "{name}_{i:05d}"
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.dtype = np.dtype("<u2" if job.highest_id < 1 << 16 else "<u4")
-
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
-            part.write("ends", part.counts["tokens"] + np.cumsum(rows.lengths))
-            super().encode([rows], part)
 
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         path = self.path(files)
         return {path: [Section(BULK)], f"{path}.index": [Section("ends", plus="tokens")]}
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
-        first_line = f"{Path(self.job.tokenizer.name).expanduser()}|{self.dtype.itemsize}"
+        first_line = f"{Path(self.job.tokenizer.name).expanduser()}|{self.writer.dtype.itemsize}"
         tokens = {files: counts.get("tokens", 0) for files, counts in sets.items()}
         return {
             f"{self.path(files)}.metadata": f"{first_line}\n{count}\n{_readable(count)}".encode()
             for files, count in tokens.items()
         }
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
+        paths = self.paths_in(manifest)
         if self.recipe.flat and len(paths) > 1:
             return "# Nanotron trains on every .ds file in a folder, held-out ones too. For it, build without --flat."
         tokenizer, lines = self.job.tokenizer, [f"dataset_folder: {next(iter(paths.values()))[0].parent}"]
         if self.job.folders.remote_out:  # Nanotron looks for the .metadata files on local disks only.
             lines += [
                 f"tokenizer_name: {Path(tokenizer.name).expanduser()}",
-                f"token_size_in_bytes: {self.dtype.itemsize}",
+                f"token_size_in_bytes: {self.writer.dtype.itemsize}",
                 f"vocab_size: {tokenizer.vocab_size}",
             ]
         if not _loads_by_name(tokenizer):

@@ -1,65 +1,75 @@
 """Megatron's indexed data set: bare tokens in .bin, and where each sequence and document lies in .idx."""
 
+import os
 import shlex
 import struct
 from bisect import bisect_right
-from collections.abc import Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, offsets_of
-from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
+from tokenmill.engine.core.files import key_of
+from tokenmill.engine.core.splits import FileSet, Stream
+from tokenmill.engine.formats.bare import Bare, BareWriter
+from tokenmill.engine.formats.base import BULK, Fragment, Layout, Section
 from tokenmill.engine.formats.ragged import interleave
 from tokenmill.engine.formats.reading import Reader, StoredRows, TokenStream
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.packing.rows import Rows
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.recipe.specs import packing_spec
+from tokenmill.engine.shaping.mix import shares
+from tokenmill.engine.shaping.separate import source_groups
+from tokenmill.engine.storage.manifest import Manifest, SetRecord
 
 # Megatron's own threshold. Its readers know no uint32.
 _NARROW_VOCABULARY = 65_500
 _TYPE_CODES = {"uint16": 8, "int32": 4}
-_DATA_FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", "test": "--test-data-path"}
+_BLEND = "blend.json"
+_SPLIT_NAMES = {"train": "train", "validation": "valid", "test": "test"}
 
 
-class Megatron(Format):
-    packings = ("none", "concat", "chunk")
-    options = ("split_sentences", "sentence_lists", "separate_sources")
-    holds_pairs = bare_ids = files_per_field = True
-    default_files = 1
-    suffix = ".bin"
-    buckets = ("s3",)
+class MegatronWriter(BareWriter, frozen=True):
+    columns: tuple[str, ...]
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.refuse_ids_from(1 << 31, "Use --format datatrove.")
-        self.dtype = np.dtype("<u2" if job.highest_id + 1 < _NARROW_VOCABULARY else "<i4")
-        self.fields = self.recipe.columns
-
-    def estimated_size(self, tokens: int) -> int:
-        return tokens * self.dtype.itemsize
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u2" if self.highest_id + 1 < _NARROW_VOCABULARY else "<i4")
 
     def bulk_size(self, rows: Rows) -> int:
         spans = rows.spans.values
         return int(spans["length"].sum(where=spans["segment"] == 0)) * self.dtype.itemsize
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
-            for column in range(len(self.fields)):
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
+            for column in range(len(self.columns)):
                 mine = rows.spans.values["segment"] == column
                 # A row that was cut to length is one sequence, whatever documents it holds.
                 cut = Ragged(rows.lengths, np.arange(len(rows) + 1))
-                sequences = cut if self.recipe.seq_len else rows.sequences(mine)
+                sequences = cut if self.packing.seq_len else rows.sequences(mine)
                 starts = offsets_of(sequences.values) * self.dtype.itemsize
                 size, count = f"size{column}", f"sequences{column}"
-                part.write(_tokens_section(column), rows.tokens(self.dtype, mine))
-                part.write(f"lengths{column}", sequences.values.astype("<i4"))
-                part.write(f"offsets{column}", part.counts[size] + starts[:-1])
-                part.write(f"ends{column}", part.counts[count] + sequences.offsets[1:])
-                part.counts[size] += int(starts[-1])
-                part.counts[count] += len(sequences.values)
+                fragment.write(_tokens_section(column), rows.tokens(self.dtype, mine))
+                fragment.write(f"lengths{column}", sequences.values.astype("<i4"))
+                fragment.write(f"offsets{column}", fragment.counts[size] + starts[:-1])
+                fragment.write(f"ends{column}", fragment.counts[count] + sequences.offsets[1:])
+                fragment.counts[size] += int(starts[-1])
+                fragment.counts[count] += len(sequences.values)
+
+
+class Megatron(Bare):
+    writer_type = MegatronWriter
+    packings = ("none", "concat", "chunk")
+    options = ("split_sentences", "sentence_lists", "separate_sources")
+    holds_pairs = files_per_field = True
+    id_limit = 1 << 31
+    default_files = 1
+    suffix = ".bin"
+    buckets = ("s3",)
 
     def default_pattern(self, files: FileSet) -> str:
         return "{name}_{i:05d}" if files.count > 1 else "{name}"
@@ -67,11 +77,11 @@ class Megatron(Format):
     def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
         layout: Layout = {}
         level = "sentence" if self.recipe.by_sentence else "document"
-        for column, field in enumerate(self.fields):
+        for column, field in enumerate(self.recipe.columns):
             prefix = f"{self.stem(files)}_{field.replace('/', '_')}_{level}"
             layout[f"{prefix}.bin"] = [Section(_tokens_section(column))]
             layout[f"{prefix}.idx"] = [
-                _header(self.dtype, counts, column),
+                _header(self.writer.dtype, counts, column),
                 Section(f"lengths{column}"),
                 Section(f"offsets{column}", plus=f"size{column}"),
                 bytes(8),
@@ -79,40 +89,74 @@ class Megatron(Format):
             ]
         return layout
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
         """A line for each field: given several, Megatron would mix them as separate documents."""
-        lines, step = [], 2 * len(self.fields)
-        for column, field in enumerate(self.fields):
+        if self.recipe.separate_sources:
+            return shlex.join(self._blend_arguments(manifest))
+        lines, fields, paths = [], self.recipe.columns, self.paths_in(manifest)
+        for column, field in enumerate(fields):
             prefixes = {
-                split: [str(path.with_suffix("")) for path in files[2 * column :: step]]
+                split: [str(path.with_suffix("")) for path in files[2 * column :: 2 * len(fields)]]
                 for split, files in paths.items()
             }
-            line = shlex.join(data_arguments(self.job, prefixes, fingerprint))
-            lines.append(f"{line}  # {field}" if len(self.fields) > 1 else line)
+            line = shlex.join(self._data_arguments(prefixes, manifest))
+            lines.append(f"{line}  # {field}" if len(fields) > 1 else line)
         return "\n".join(lines)
+
+    def _data_arguments(self, blends: Mapping[str, list[str]], manifest: Manifest) -> list[str]:
+        """Megatron-LM's arguments for each split's prefixes, which may have weights between them."""
+        if list(blends) == ["train"]:
+            # Without --split, Megatron holds out 3.1% of its own accord.
+            words = ["--data-path", *blends["train"], "--split", "100,0,0"]
+        else:
+            words = [word for split, blend in blends.items() for word in (f"--{_SPLIT_NAMES[split]}-data-path", *blend)]
+        if self.job.folders.remote_out.startswith("s3://"):
+            # Megatron keys both caches by path alone, so other data needs another folder.
+            cache = f"megatron-cache/{key_of(msgspec.to_builtins(manifest.files))[:12]}"
+            words += ["--no-mmap-bin-files", "--object-storage-cache-path", cache, "--data-cache-path", cache]
+        return words + _evaluation_arguments(blends)
+
+    def support_files(self, sets: Sequence[SetRecord]) -> dict[str, bytes]:
+        """For sources that stay apart: the file that the trainer takes as --per-split-data-args-path."""
+        if not self.recipe.separate_sources:
+            return {}
+        blends = self._blends([(one.files.stream, one.counts.get("tokens", 0), one.data[0].path) for one in sets])
+        shown = self.job.folders.shown
+        named = {name: list(map(shown, blends.get(split, []))) or None for split, name in _SPLIT_NAMES.items()}
+        return {_BLEND: msgspec.json.format(msgspec.json.encode(named)) + b"\n"}
+
+    def _blend_arguments(self, manifest: Manifest) -> list[str]:
+        if not self.job.folders.remote_out:
+            path = self.job.folders.manifest_dir / _BLEND
+            return ["--per-split-data-args-path", str(path), *_evaluation_arguments(manifest.splits)]
+        # Megatron cannot open the file in a bucket, so the line holds what the file does.
+        bins = [
+            (Stream(name, part.group), part.counts.get("tokens", 0), part.files[0])
+            for name, split in manifest.splits.items()
+            for part in split.parts
+        ]
+        return self._data_arguments(self._blends(bins), manifest)
+
+    def _blends(self, bins: Sequence[tuple[Stream, int, str]]) -> dict[str, list[str]]:
+        """Each split's prefixes, given the stream, tokens and path of each .bin."""
+        wanted = dict(zip(source_groups(self.job.source_names), shares(self.recipe.weights), strict=False))
+        totals = Counter[Stream]()
+        for stream, tokens, _ in bins:
+            totals[stream] += tokens
+        blends: dict[str, list[str]] = {}
+        for stream, tokens, path in bins:
+            words = blends.setdefault(stream.split, [])
+            # A source's share is divided among its files. Without one Megatron takes each once, as held-out data.
+            if wanted and stream.split == "train":
+                words.append(f"{wanted[stream.group] * tokens / totals[stream]:.9g}")
+            words.append(os.path.normpath(self.job.folders.manifest_dir / path).removesuffix(".bin"))
+        return blends
 
     def derived_from(self, path: Path) -> Path | None:
         return path.with_suffix("") / "cache"
 
-    def details(self) -> dict[str, Any]:
-        return super().details() | {"dtype": self.dtype.name}
 
-
-def data_arguments(job: Job, blends: Mapping[str, list[str]], fingerprint: str) -> list[str]:
-    """Megatron-LM's arguments for each split's prefixes, which may have weights between them."""
-    if list(blends) == ["train"]:
-        # Without --split, Megatron holds out 3.1% of its own accord.
-        words = ["--data-path", *blends["train"], "--split", "100,0,0"]
-    else:
-        words = [word for split, blend in blends.items() for word in (_DATA_FLAGS[split], *blend)]
-    if job.folders.remote_out.startswith("s3://"):
-        # Megatron keys both caches by path alone, so other data needs another folder.
-        cache = f"megatron-cache/{fingerprint[:12]}"
-        words += ["--no-mmap-bin-files", "--object-storage-cache-path", cache, "--data-cache-path", cache]
-    return words + evaluation_arguments(blends)
-
-
-def evaluation_arguments(splits: Container[str]) -> list[str]:
+def _evaluation_arguments(splits: Container[str]) -> list[str]:
     """Some versions evaluate even without validation data, and then crash in mid-training."""
     return [] if "validation" in splits else ["--eval-iters", "0"]
 
@@ -179,7 +223,7 @@ class MegatronReader(TokenStream):
         row_start, rows = self._fields[0].row_start, range(len(self))
         # NumPy's search would copy the index, whose numbers are not aligned.
         rows = rows[bisect_right(rows, start, key=row_start) - 1 : bisect_right(rows, stop - 1, key=row_start)]
-        if self.details["packing"] != "concat":
+        if not packing_spec(self.details["packing"]).continuous:
             return np.array(list(map(row_start, rows)))
         trace = Trace(self.trace_path)
         records = [(row_start(row), trace.row(row)) for row in rows]

@@ -4,16 +4,14 @@ import pickle
 import shlex
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.splits import FileSet, Stream
-from tokenmill.engine.formats.bare import Bare, BareReader
-from tokenmill.engine.formats.base import BULK, Layout, Section
+from tokenmill.engine.formats.bare import Bare, BareReader, BareWriter
 from tokenmill.engine.formats.reading import StoredRows
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.manifest import Manifest
 
 _SPLIT_NAMES = {"train": "train", "validation": "val", "test": "test"}
 _GPT2_VOCABULARY = 50_257
@@ -21,21 +19,16 @@ _STRIDE = 1 << 12
 
 
 class NanoGpt(Bare):
+    writer_type = BareWriter
+    packings, implied_packings = ("none",), ("concat",)
+    id_limit = 1 << 16
     default_files = 1
     split_in_names = True
     suffix = ".bin"
-    dtype = np.dtype("<u2")
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.refuse_ids_from(1 << 16, "Use --format megatron or datatrove.")
 
     def default_pattern(self, files: FileSet) -> str:
-        named = "{name}_" * (self.name(files.stream) != "data")
-        return named + _SPLIT_NAMES[files.stream.split] + "_{i:05d}" * (files.count > 1)
-
-    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
-        return {self.path(files): [Section(BULK)]}
+        name = "" if self.name(files.stream) == "data" else "{name}_"
+        return name + _SPLIT_NAMES[files.stream.split] + ("_{i:05d}" if files.count > 1 else "")
 
     def extras(self, sets: Mapping[FileSet, Mapping[str, int]], fingerprint: str) -> dict[str, bytes]:
         meta = self._meta_path
@@ -46,9 +39,9 @@ class NanoGpt(Bare):
         """Without the file nanoGPT assumes GPT-2."""
         return None if self.job.highest_id + 1 == _GPT2_VOCABULARY else f"{self.folder(Stream('train'))}meta.pkl"
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
         """nanoGPT reads just train.bin, val.bin and meta.pkl, from one folder."""
-        out, meta = self.job.folders.out, self._meta_path
+        paths, out, meta = self.paths_in(manifest), self.job.folders.out, self._meta_path
         wanted = {f"{_SPLIT_NAMES[split]}.bin": files for split, files in paths.items() if split != "test"}
         wanted |= {"meta.pkl": [out / meta]} if meta else {}
         if all(files == [out / name] for name, files in wanted.items()):

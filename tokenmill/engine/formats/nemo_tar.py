@@ -5,21 +5,25 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.formats import pickles
-from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
+from tokenmill.engine.formats.base import BULK, Format, Fragment, Layout, Packed, Section, Writer
 from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.packing.windows import Window
 from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.storage.manifest import Manifest
 from tokenmill.engine.tokenizers.info import TokenizerInfo
+from tokenmill.engine.tokenizers.loaded import reference_in
 
 _KEYS = ("src", "tgt")
 _BLOCK = 512
@@ -29,7 +33,40 @@ _HEADER_END = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
 _HEADER_END_SUM = sum(_HEADER_END) + sum(b" " * 8)
 
 
+class NemoTarWriter(Writer, frozen=True):
+    paired: bool
+
+    def items(self, rows: Rows) -> Array:
+        """1 for the last row of each batch."""
+        assert rows.batches is not None
+        return (np.diff(rows.batches, append=-1) != 0).astype(np.int64)
+
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
+            members: list[bytes | memoryview] = []
+            for number, arrays in self._batches(rows):
+                member = pickles.dump(arrays)
+                size = sum(map(len, member))
+                name = f"batch-{rows.window.window.number:06d}-{number:07d}.pkl".encode()
+                members += _tar_header(name, size), *member, bytes(-size % _BLOCK)
+                fragment.counts["batches"] += 1
+            fragment.write(BULK, b"".join(members))
+
+    def _batches(self, rows: Rows) -> Iterator[tuple[int, dict[str, Array]]]:
+        assert rows.batches is not None
+        spans = rows.spans.values
+        borders = np.append(0, np.flatnonzero(self.items(rows)) + 1)
+        sides = {}
+        for side, key in enumerate(_KEYS[: 1 + self.paired]):
+            mine = spans["segment"] == side
+            offsets = offsets_of(group_sums(spans["length"] * mine, rows.spans.offsets[borders]))
+            sides[key] = Ragged(rows.tokens("<i8", mine), offsets)
+        for batch, size in enumerate(np.diff(borders).tolist()):
+            yield int(rows.batches[borders[batch]]), {key: ids[batch].reshape(size, -1) for key, ids in sides.items()}
+
+
 class NemoTar(Format):
+    writer_type = NemoTarWriter
     packings = ("batches",)
     options = ("tokens_in_batch", "batches_per_tar", "world_size")
     holds_pairs = needs_padding = folder_per_split = for_translation = True
@@ -38,7 +75,6 @@ class NemoTar(Format):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.keys = _KEYS[: 1 + self.recipe.paired]
         for tokenizer, bos in zip(job.tokenizers, job.added_bos, strict=False):
             framing = (bos, *tokenizer.prefix, *tokenizer.suffix, tokenizer.eos, tokenizer.unk)
             if tokenizer.pad is None or tokenizer.pad in framing:
@@ -55,37 +91,26 @@ class NemoTar(Format):
     def estimated_size(self, tokens: int) -> int:
         return 8 * tokens + 2 * _BLOCK * tokens // self.recipe.tokens_in_batch
 
-    def weights(self, rows: Rows) -> Array:
-        """1 for the last row of each batch."""
-        assert rows.batches is not None
-        return (np.diff(rows.batches, append=-1) != 0).astype(np.int64)
-
-    def file_count(self, split: str, tokens: int, weight: int) -> int:
+    def file_count(self, split: str, tokens: int, items: int) -> int:
         ranks = self.recipe.world_size if split == "train" else 1
-        return self.recipe.files_in(split) or ranks * max(1, math.ceil(weight / self.recipe.batches_per_tar / ranks))
+        return ranks * max(1, math.ceil(items / self.recipe.batches_per_tar / ranks))
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
-            chunks: list[bytes | memoryview] = []
-            for number, arrays in self._batches(rows):
-                member = pickles.dump(arrays)
-                size = sum(map(len, member))
-                name = f"batch-{rows.window.window.number:06d}-{number:07d}.pkl".encode()
-                chunks += _tar_header(name, size), *member, bytes(-size % _BLOCK)
-                part.counts["batches"] += 1
-            part.write(BULK, b"".join(chunks))
-
-    def _batches(self, rows: Rows) -> Iterator[tuple[int, dict[str, Array]]]:
-        assert rows.batches is not None
-        spans = rows.spans.values
-        borders = np.append(0, np.flatnonzero(self.weights(rows)) + 1)
-        sides = {}
-        for side, key in enumerate(self.keys):
-            mine = spans["segment"] == side
-            offsets = offsets_of(group_sums(spans["length"] * mine, rows.spans.offsets[borders]))
-            sides[key] = Ragged(rows.tokens("<i8", mine), offsets)
-        for batch, size in enumerate(np.diff(borders).tolist()):
-            yield int(rows.batches[borders[batch]]), {key: ids[batch].reshape(size, -1) for key, ids in sides.items()}
+    def even_out(self, windows: list[tuple[Window, Packed]], count: int) -> list[tuple[Window, Packed]]:
+        """Make the missing batches by splitting others, in each window as often as it has rows to spare."""
+        batches, rows = sum(packed.items for _, packed in windows), sum(packed.rows for _, packed in windows)
+        missing = -batches % count
+        if batches + missing > rows:
+            raise TokenmillError(
+                f"The {windows[0][0].stream} split's {rows:,} rows in {batches:,} batches cannot be divided into "
+                f"{count:,} tars with equally many batches. Lower --world-size or --files, raise --batches-per-tar, "
+                "or add data."
+            )
+        spare = accumulate((packed.rows - packed.items for _, packed in windows), initial=0)
+        made = [missing * so_far // max(rows - batches, 1) for so_far in spare]
+        return [
+            (replace(window, extra_batches=after - before), replace(packed, items=packed.items + after - before))
+            for (window, packed), (before, after) in zip(windows, pairwise(made), strict=True)
+        ]
 
     def folder(self, stream: Stream) -> str:
         return super().folder(stream) + (f"{stream.group}/" if stream.group else "")
@@ -116,8 +141,8 @@ class NemoTar(Format):
             described[folder + self._metadata_name] = json.dumps(metadata, indent=2).encode() + b"\n"
         return described
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
-        folders = list(dict.fromkeys(path.parent for path in next(iter(paths.values()))))
+    def usage(self, manifest: Manifest) -> str:
+        folders = list(dict.fromkeys(path.parent for path in next(iter(self.paths_in(manifest).values()))))
         files = [str(folder / self._metadata_name) for folder in folders]
         metadata = files[0] if len(files) == 1 else f"[{','.join(files)}]"
         line = shlex.join(["model.train_ds.use_tarred_dataset=true", f"model.train_ds.metadata_file={metadata}"])
@@ -134,9 +159,7 @@ def _missing_language_symbols(job: Job) -> list[str]:
     # NeMo adds the symbols to its byte-level tokenizer itself.
     if not symbols or (card := TokenizerInfo.read(folder)).kind == "bytes":
         return []
-    from tokenmill.engine.tokenizers.loaded import reference_in
-
-    return [each for each in symbols if each not in card.controls and reference_in(folder, True).id_of(each) is None]
+    return [name for name in symbols if name not in card.controls and reference_in(folder, True).id_of(name) is None]
 
 
 def _tar_header(name: bytes, size: int) -> bytes:

@@ -1,21 +1,31 @@
 """Parquet files with the arrow format's columns."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
+from functools import partial
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats.base import BULK, Layout, Part, Section
-from tokenmill.engine.formats.columns import Table, decode
+from tokenmill.engine.formats.base import BULK, Fragment
+from tokenmill.engine.formats.columns import Columnar, ColumnWriter, decode
 from tokenmill.engine.formats.reading import BlockReader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows
+from tokenmill.engine.storage.manifest import Manifest
 
 
-class Parquet(Table):
+class ParquetWriter(ColumnWriter, frozen=True):
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        sink = SimpleNamespace(write=partial(fragment.write, BULK), closed=False)  # As much of a file as pyarrow needs.
+        settings = {"write_statistics": False, "write_page_checksum": True}
+        with pq.ParquetWriter(pa.PythonFile(sink, "w"), self.schema, **settings) as writer:
+            for batch in self.record_batches(chunks):
+                writer.write_batch(batch, row_group_size=batch.num_rows)
+
+
+class Parquet(Columnar):
+    writer_type = ParquetWriter
     suffix = ".parquet"
-    buckets = ("s3", "gs")
     # A footer holds the offsets of all row groups, so one task writes a file. Small files keep every core busy.
     joinable = False
     file_size = 128e6
@@ -23,37 +33,14 @@ class Parquet(Table):
     def estimated_size(self, tokens: int) -> int:
         return tokens * (3 if self.recipe.chat else 2)
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        settings = {"write_statistics": False, "write_page_checksum": True}
-        with pq.ParquetWriter(pa.PythonFile(_Sink(part), "w"), self.schema, **settings) as writer:
-            for batch in self.record_batches(pieces):
-                writer.write_batch(batch, row_group_size=batch.num_rows)
-
-    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
-        return {self.path(files): [Section(BULK)]}
-
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
+        paths = self.paths_in(manifest)
         folders = {split: files[0].parent for split, files in paths.items()}
         if len(set(folders.values())) == len(folders):
             named: object = {split: f"{folder}/*{self.suffix}" for split, folder in folders.items()}
         else:
             named = {split: list(map(str, files)) for split, files in paths.items()}
         return f"datasets.load_dataset('parquet', data_files={named!r})"
-
-
-class _Sink:
-    """As much of a file as pyarrow needs."""
-
-    closed = False
-
-    def __init__(self, part: Part) -> None:
-        self._part = part
-
-    def write(self, data: bytes) -> None:
-        self._part.write(BULK, data)
-
-    def close(self) -> None:
-        self.closed = True
 
 
 class ParquetReader(BlockReader):

@@ -12,9 +12,9 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats import module_of
 from tokenmill.engine.formats.ragged import interleave, rows_of
 from tokenmill.engine.formats.trace import Trace
+from tokenmill.engine.recipe.specs import plug_in
 from tokenmill.engine.storage.manifest import Manifest, PartRecord
 
 IGNORED = -100
@@ -60,7 +60,7 @@ class StoredRows:
                 joined[name] = Ragged.join(values) if isinstance(value, Ragged) else np.concatenate(values)
         return cls(**joined)
 
-    def part(self, start: int, stop: int) -> "StoredRows":
+    def sliced(self, start: int, stop: int) -> "StoredRows":
         flat = slice(self.ids.offsets[start], self.ids.offsets[stop])
         parts: dict[str, Any] = {
             name: rows_of(value, start, stop) if isinstance(value, Ragged) else value[flat]
@@ -96,7 +96,7 @@ class Reader(ABC):
             raise IndexError(f"{self.path} has {len(self):,} rows, so none from {start} to {stop}")
         return self._read(start, stop)
 
-    def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[StoredRows]:
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[StoredRows]:
         """All rows, or those from `start` up to `stop`, few enough at a time to bound memory."""
         stop = len(self) if stop is None else stop
         width = self.manifest.recipe["seq_len"]
@@ -170,7 +170,7 @@ class BlockReader(Reader):
             if latest is None or latest[0] != block:
                 latest = self._latest = block, self._decode(block)
             first, end = self.borders[block], min(stop, self.borders[block + 1])
-            parts.append(latest[1].part(start - first, end - first))
+            parts.append(latest[1].sliced(start - first, end - first))
             start = end
         return StoredRows.join(parts)
 
@@ -181,4 +181,4 @@ def damaged(path: Path, problem: str) -> TokenmillError:
 
 def open_files(manifest: Manifest, part: PartRecord, locate: Callable[[str], Path]) -> Reader:
     """`locate` says where a path in the manifest leads."""
-    return module_of(manifest.format["name"]).READER(manifest, part, locate)
+    return plug_in("formats", manifest.format["name"]).READER(manifest, part, locate)

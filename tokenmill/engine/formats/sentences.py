@@ -1,53 +1,52 @@
 """Text with one sentence a line, and a blank line after each document."""
 
 import shlex
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, literal, offsets_of
-from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
+from tokenmill.engine.formats.base import BULK, Format, Fragment, Writer
 from tokenmill.engine.formats.reading import Reader, StoredRows, damaged
 from tokenmill.engine.packing.rows import Rows, row_sums
+from tokenmill.engine.storage.manifest import Manifest
 
 _NEWLINE = ord("\n")
 _SCAN_SIZE = 1 << 22
 
 
-class Sentences(Format):
-    packings = ("none",)
-    options = ("splitter", "train_punkt")
-    holds_text = True
-    suffix = ".txt"
-    allows_empty_files = True
-
-    def estimated_size(self, tokens: int) -> int:
-        return tokens + tokens // 100
-
+class SentencesWriter(Writer, frozen=True):
     def bulk_size(self, rows: Rows) -> int:
         return int(rows.lengths.sum() + rows.spans.values["opens"].sum()) + len(rows)
 
-    def weights(self, rows: Rows) -> Array:
+    def items(self, rows: Rows) -> Array:
         return np.maximum(row_sums(rows.spans, "opens"), 1)
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
             spans = rows.spans.values
             starts, lengths = np.empty((2, len(spans), 2), np.int64)
             starts[:, 0], lengths[:, 0] = spans["start"], spans["length"]
             starts[:, 1], lengths[:, 1] = literal(_NEWLINE), spans["opens"]
-            part.counts["sentences"] += int(lengths[:, 1].sum())
+            fragment.counts["sentences"] += int(lengths[:, 1].sum())
             lengths[rows.spans.offsets[1:] - 1, 1] += 1
-            part.write(BULK, gather(rows.window.tokens, starts.ravel(), lengths.ravel()))
+            fragment.write(BULK, gather(rows.window.tokens, starts.ravel(), lengths.ravel()))
 
-    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
-        return {self.path(files): [Section(BULK)]}
 
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
-        files = next(iter(paths.values()))
-        shares_folder = self.recipe.flat and len(paths) > 1
+class Sentences(Format):
+    writer_type = SentencesWriter
+    packings = ("none",)
+    options = ("splitter", "train_punkt")
+    holds_text = True
+    suffix = ".txt"
+    allows_empty_files = uneven_rows = True
+
+    def estimated_size(self, tokens: int) -> int:
+        return tokens + tokens // 100
+
+    def usage(self, manifest: Manifest) -> str:
+        files = next(iter(self.paths_in(manifest).values()))
+        shares_folder = self.recipe.flat and len(manifest.splits) > 1
         return shlex.join(map(str, files if shares_folder else [files[0].parent]))
 
 

@@ -6,18 +6,17 @@ the size of its ids' varints.
 
 import functools
 import struct
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, kernel, offsets_of
-from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats.base import BULK, Format, Layout, Part, Section
+from tokenmill.engine.formats.base import BULK, Format, Fragment, Writer
 from tokenmill.engine.formats.crc32c import masked_checksums
 from tokenmill.engine.formats.ragged import interleave, of_table
 from tokenmill.engine.formats.reading import Reader, StoredRows
 from tokenmill.engine.packing.rows import Kind, Rows
+from tokenmill.engine.storage.manifest import Manifest
 
 _LENGTH_SIZE, _CHECKSUM_SIZE = 8, 4
 _HEADER_SIZE = _LENGTH_SIZE + _CHECKSUM_SIZE
@@ -25,25 +24,28 @@ _LONGEST_VARINT = 5
 _SCAN_SIZE = 1 << 25
 
 
+class TfRecordWriter(Writer, frozen=True):
+    def encode(self, chunks: Iterable[Rows], fragment: Fragment) -> None:
+        for rows in chunks:
+            spans, shape = rows.spans.values, (len(rows), -1)
+            mask, segments = rows.flags(spans["kind"] != Kind.PAD), rows.flags(spans["segment"])
+            fragment.write(
+                BULK, _records(rows.tokens("<u4").reshape(shape), mask.reshape(shape), segments.reshape(shape))
+            )
+
+
 class TfRecord(Format):
+    writer_type = TfRecordWriter
     packings = ("bert", "concat", "chunk", "best-fit")
     needs_padding = True
+    tf_features = ("input_ids", "input_mask", "segment_ids")
     suffix = ".tfrecord"
     allows_empty_files = True
 
     def estimated_size(self, tokens: int) -> int:
         return int(tokens * (4.2 + 90 / (self.recipe.seq_len or 1)))
 
-    def encode(self, pieces: Iterable[Rows], part: Part) -> None:
-        for rows in pieces:
-            spans, shape = rows.spans.values, (len(rows), -1)
-            mask, segments = rows.flags(spans["kind"] != Kind.PAD), rows.flags(spans["segment"])
-            part.write(BULK, _records(rows.tokens("<u4").reshape(shape), mask.reshape(shape), segments.reshape(shape)))
-
-    def layout(self, files: FileSet, counts: Mapping[str, int]) -> Layout:
-        return {self.path(files): [Section(BULK)]}
-
-    def usage(self, paths: Mapping[str, list[Path]], fingerprint: str) -> str:
+    def usage(self, manifest: Manifest) -> str:
         return f"tokenmill.loaders.tf_dataset({str(self.job.folders.manifest_dir)!r}, batch_size=32)"
 
 

@@ -13,9 +13,9 @@ from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import ORIGIN
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats.base import Layout, Part, Section
+from tokenmill.engine.formats.base import Fragment, Layout, Section
 from tokenmill.engine.packing.rows import Kind, Rows
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.recipe.job import Folders
 
 MAGIC = b"TMTRACE1"
 _HEADER_SIZE = len(MAGIC) + 8
@@ -31,7 +31,7 @@ RECORD = np.dtype(
 )
 
 
-def encode(rows: Rows, part: Part) -> None:
+def encode(rows: Rows, fragment: Fragment) -> None:
     spans, documents = rows.spans.values, rows.window.documents
     text = np.flatnonzero(spans["kind"] == Kind.TEXT)
     row = np.repeat(np.arange(len(rows)), rows.spans.lengths)[text]
@@ -45,16 +45,16 @@ def encode(rows: Rows, part: Part) -> None:
     records["position"] = positions[text[firsts]] - positions[rows.spans.offsets[row]]
     records["offset"] = spans["start"][text[firsts]] - documents.offsets[document]
     records["length"] = np.add.reduceat(spans["length"][text], firsts)
-    part.write("trace", records)
-    part.write("trace_ends", part.counts["traced"] + np.cumsum(np.bincount(row, minlength=len(rows))))
-    part.counts["traced"] += len(records)
-    _count_lengths(documents.lengths[document[records["offset"] == 0]], part)
+    fragment.write("trace", records)
+    fragment.write("trace_ends", fragment.counts["traced"] + np.cumsum(np.bincount(row, minlength=len(rows))))
+    fragment.counts["traced"] += len(records)
+    _count_lengths(documents.lengths[document[records["offset"] == 0]], fragment)
 
 
-def _count_lengths(lengths: Array, part: Part) -> None:
+def _count_lengths(lengths: Array, fragment: Fragment) -> None:
     for bits, count in enumerate(np.bincount(np.frexp(lengths)[1]).tolist()):
         if count:
-            part.counts[f"{_LENGTH_COUNT}{(1 << bits) >> 1}"] += count
+            fragment.counts[f"{_LENGTH_COUNT}{(1 << bits) >> 1}"] += count
 
 
 def length_histogram(counts: Mapping[str, int]) -> dict[int, int]:
@@ -62,10 +62,10 @@ def length_histogram(counts: Mapping[str, int]) -> dict[int, int]:
     return {int(name.removeprefix(_LENGTH_COUNT)): n for name, n in counts.items() if name.startswith(_LENGTH_COUNT)}
 
 
-def layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
-    path = job.folders.manifest_dir / "trace" / f"{files.stream}-{files.number:05d}.trace"
+def layout(folders: Folders, files: FileSet, counts: Mapping[str, int]) -> Layout:
+    path = folders.manifest_dir / "trace" / f"{files.stream}-{files.number:05d}.trace"
     header = MAGIC + counts.get("rows", 0).to_bytes(8, "little")
-    return {os.path.relpath(path, job.folders.out): [header, Section("trace_ends", "traced"), Section("trace")]}
+    return {os.path.relpath(path, folders.out): [header, Section("trace_ends", "traced"), Section("trace")]}
 
 
 class Trace:

@@ -11,6 +11,7 @@ from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
+from tokenmill.engine.recipe.specs import packing_spec
 from tokenmill.engine.tokenizers.info import TokenizerInfo
 from tokenmill.engine.tokenizers.loaded import reference_in
 
@@ -132,7 +133,7 @@ class _Decoder:
         shown = kinds == _TEXT
 
         self._opens: dict[int, str] = {}
-        if stored.sequences is not None and build.manifest.format["packing"] == "none":
+        if stored.sequences is not None and not packing_spec(build.manifest.format["packing"]).needs_seq_len:
             sentences = offsets_of(stored.sequences.values)[1:-1].tolist()
             self._opens = {at: "sentence" for at in sentences if at < len(ids) and shown[at]}
         # With a single tokenizer, segments are BERT's and not columns. Its separators show them.

@@ -94,7 +94,7 @@ def _count_tokens(part: SplitPart, start: int, stop: int) -> int:
     """Reading rows checks their structure."""
     highest = np.array([tokenizer.highest_id for tokenizer in part.build.manifest.tokenizers])
     tokens = 0
-    for stored in part.open().pieces(start, stop):
+    for stored in part.open().chunks(start, stop):
         if (stray := _stray_id(stored, highest)) is not None:
             raise TokenmillError(f"{part.name} holds the id {stray}, which its tokenizer lacks.")
         tokens += len(stored.ids.values) if stored.real is None else int(np.count_nonzero(stored.real))

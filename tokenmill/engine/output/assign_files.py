@@ -1,4 +1,4 @@
-"""Pack windows, and share their rows out among files."""
+"""Pack windows, and divide their rows among files."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -8,41 +8,20 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tokenmill import __version__
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.core.files import key_of
-from tokenmill.engine.core.ledger import Counts
 from tokenmill.engine.core.splits import SPLITS, FileSet, Stream
-from tokenmill.engine.core.step import CACHE_VERSION, StepResult, step
-from tokenmill.engine.formats import format_of
-from tokenmill.engine.formats.base import Format
-from tokenmill.engine.packing.base import packing_of
+from tokenmill.engine.core.step import step
+from tokenmill.engine.formats.base import Format, Packed, Writer
 from tokenmill.engine.packing.windows import Window
-from tokenmill.engine.recipe.chat import ChatOptions
-from tokenmill.engine.recipe.job import Job
-from tokenmill.engine.recipe.output import OutputOptions
 
 # In a stream of more windows than this, a file's share dwarfs any one row.
-_FEW = 64
+_FEW_WINDOWS = 64
 
 
-class Packed(StepResult):
-    """A plan's totals; `tokens` includes padding. The plan is cheaper to make again than to store and guard."""
-
-    rows: int
-    weight: int
-    bulk: int | None
-    """The exact size of its bytes in the bulk section, if the plan decides that."""
-    dropped: Counts
-    heaviest: list[tuple[int, int]]
-    """Where those rows start that might outweigh a whole file, and their weights."""
-
-
-class Cut(Struct, frozen=True):
-    """The rows of a window that go to one file set: those that start at a weight from `start` up to `stop`."""
+class RowRange(Struct, frozen=True):
+    """The rows of a window that go to one file set: those whose first item is from `start` up to `stop`."""
 
     window: Window
     files: FileSet
@@ -52,103 +31,101 @@ class Cut(Struct, frozen=True):
     """Where its bytes start in the set's bulk section, if that is known before they are written."""
 
 
-def output_key(job: Job) -> str:
-    """All that decides the bytes written for a window."""
-    settings = job.recipe.settings(OutputOptions, ChatOptions) | {"out": None, "seed": job.recipe.seed}
-    tokenizers = [
-        (each.highest_id, each.prefix, each.suffix, each.bos, each.eos, each.pad, each.cls, each.sep)
-        for each in job.tokenizers
-    ]
-    framing = job.recipe.bos, job.recipe.eos, job.recipe.eos_token, job.recipe.special_tokens == "parse"
-    return key_of(__version__, CACHE_VERSION, settings, tokenizers, framing, job.recipe.columns)
-
-
 @step("pack")
-def pack_window(job: Job, window: Window) -> Packed:
-    rows, format = packing_of(job).rows_of(window), format_of(job)
-    sizes = [format.bulk_size(piece) for piece in rows.in_pieces()]
-    weights = format.weights(rows)
+def pack_window(writer: Writer, window: Window, max_large_rows: int) -> Packed:
+    rows = writer.packing.rows_of(window)
+    sizes = [writer.bulk_size(chunk) for chunk in rows.in_chunks()]
+    items = writer.items(rows)
     return Packed(
         documents=len(rows.window.documents) - rows.window.lead,
         tokens=int(rows.lengths.sum()),
         rows=len(rows),
-        weight=int(weights.sum()),
+        items=int(items.sum()),
         bulk=None if None in sizes else sum(filter(None, sizes)),
         dropped=dict(rows.dropped),
-        heaviest=_heaviest(weights, job.recipe.files_in(window.stream.split) or 1) if window.number < _FEW else [],
+        largest=_largest(items, max_large_rows) if window.number < _FEW_WINDOWS else [],
     )
 
 
-def _heaviest(weights: Array, files: int) -> list[tuple[int, int]]:
-    heavy = np.flatnonzero(weights > 1)
-    heavy = heavy[np.argsort(-weights[heavy], kind="stable")[: files - 1]]
-    return list(zip(offsets_of(weights)[heavy].tolist(), weights[heavy].tolist(), strict=True))
+def _largest(items: Array, count: int) -> list[tuple[int, int]]:
+    large = np.flatnonzero(items > 1)
+    large = large[np.argsort(-items[large], kind="stable")[:count]]
+    return list(zip(offsets_of(items)[large].tolist(), items[large].tolist(), strict=True))
 
 
-def cut_into_files(job: Job, windows: Iterable[tuple[Window, Packed]]) -> Iterator[Cut]:
-    format = format_of(job)
+def assign_files(format: Format, windows: Iterable[tuple[Window, Packed]]) -> Iterator[RowRange]:
     owners: dict[str, FileSet] = {}
-    for cut in _cuts_at_once(windows) if _single_files(job) else _balanced_cuts(format, windows):
+    for rows in _at_once(windows) if _single_files(format) else _balanced(format, windows):
         # Sources may bring splits and groups that the recipe's own checks know nothing of.
-        path, first = format.path(cut.files), next(iter(owners.values()), cut.files)
-        if owners.setdefault(path, cut.files) != cut.files:
+        path, first = format.path(rows.files), next(iter(owners.values()), rows.files)
+        if owners.setdefault(path, rows.files) != rows.files:
             raise TokenmillError(
-                f"The files of {owners[path].stream} and {cut.files.stream} would have the same names. "
+                f"The files of {owners[path].stream} and {rows.files.stream} would have the same names. "
                 "Leave out --flat, or put {name} and {split} in --file-pattern."
             )
-        if job.recipe.flat and format.folder_per_split and first.stream.split != cut.files.stream.split:
-            raise TokenmillError(f"--format {job.recipe.format} needs a folder for each split. Leave out --flat.")
-        yield cut
+        if format.recipe.flat and format.folder_per_split and first.stream.split != rows.files.stream.split:
+            raise TokenmillError(f"--format {format.recipe.format} needs a folder for each split. Leave out --flat.")
+        yield rows
 
 
-def _single_files(job: Job) -> bool:
-    return all(job.recipe.files_in(split) == 1 for split in SPLITS)
+def _single_files(format: Format) -> bool:
+    return all(format.recipe.files_in(split) == 1 for split in SPLITS)
 
 
-def _cuts_at_once(windows: Iterable[tuple[Window, Packed]]) -> Iterator[Cut]:
-    """With one file a split, no cut waits for later windows, and writing keeps pace with tokenizing."""
+def _at_once(windows: Iterable[tuple[Window, Packed]]) -> Iterator[RowRange]:
+    """With one file a split, no window waits for later ones, and writing keeps pace with tokenizing."""
     offsets: dict[Stream, int | None] = {}
     for window, packed in windows:
         offset = offsets.get(window.stream, 0)
         offsets[window.stream] = None if offset is None or packed.bulk is None else offset + packed.bulk
-        yield Cut(window, FileSet(window.stream, 0, 1), 0, packed.weight, offset)
+        yield RowRange(window, FileSet(window.stream, 0, 1), 0, packed.items, offset)
 
 
-def _balanced_cuts(format: Format, windows: Iterable[tuple[Window, Packed]]) -> Iterator[Cut]:
-    in_order = sorted(windows, key=lambda each: (each[0].stream, each[0].number))
-    for stream, members in groupby(in_order, lambda each: each[0].stream):
-        yield from _balance(format, stream, list(members))
+def _balanced(format: Format, windows: Iterable[tuple[Window, Packed]]) -> Iterator[RowRange]:
+    streams: dict[Stream, list[tuple[Window, Packed]]] = {}
+    for window, packed in windows:
+        streams.setdefault(window.stream, []).append((window, packed))
+    for stream in sorted(streams):
+        yield from _balance(format, stream, streams[stream])
 
 
-def _balance(format: Format, stream: Stream, windows: list[tuple[Window, Packed]]) -> Iterator[Cut]:
-    plans = [packed for _, packed in windows]
-    count = format.file_count(stream.split, sum(plan.tokens for plan in plans), sum(plan.weight for plan in plans))
-    extras = _extra_batches(stream, plans, count) if format.even_files else [0] * len(plans)
-    starts = [0, *accumulate(plan.weight + extra for plan, extra in zip(plans, extras, strict=True))]
-    heaviest = [
-        (at + start, weight) for at, plan in zip(starts, plans, strict=False) for start, weight in plan.heaviest
-    ]
-    borders = _borders(starts[-1], count, heaviest)
-    if not (format.even_files or format.recipe.files_in(stream.split)):
+def _balance(format: Format, stream: Stream, windows: list[tuple[Window, Packed]]) -> Iterator[RowRange]:
+    """Give each file an equal share of the stream's items, in order.
+
+    Say windows of 5, 4 and 3 items go to two files. They start at 0, 5 and 9, and the files' borders are 0, 6 and 12.
+    So the first file takes the first window and one item of the second, and the other file takes the rest. If the
+    recipe does not ask for two files, the border moves from 6 to 5, where no window is divided.
+    """
+    asked = format.recipe.files_in(stream.split)
+    tokens, items = sum(packed.tokens for _, packed in windows), sum(packed.items for _, packed in windows)
+    count = asked or format.file_count(stream.split, tokens, items)
+    windows = format.even_out(windows, count)
+
+    starts = [0, *accumulate(packed.items for _, packed in windows)]
+    largest = [(starts[at] + first, size) for at, (_, packed) in enumerate(windows) for first, size in packed.largest]
+    borders = _borders(starts[-1], count, largest)
+    if not (asked or format.even_files):
         borders = _at_windows(borders, starts)
 
     for number, (first, stop) in enumerate(pairwise(borders)):
+        # Even an empty file gets a window, so that it is written.
+        first_window = min(bisect_right(starts, first), len(windows)) - 1
         offset: int | None = 0
-        begin = min(bisect_right(starts, first), len(plans)) - 1
-        for at in range(begin, max(bisect_left(starts, stop), begin + 1)):
+        for at in range(first_window, max(bisect_left(starts, stop), first_window + 1)):
             window, packed = windows[at]
-            start, end = max(first - starts[at], 0), min(stop, starts[at + 1]) - starts[at]
-            yield Cut(replace(window, extra_batches=extras[at]), FileSet(stream, number, count), start, end, offset)
+            start, end = max(first - starts[at], 0), min(stop - starts[at], packed.items)
+            yield RowRange(window, FileSet(stream, number, count), start, end, offset)
+            # Only a whole window's size is known.
             offset = None if offset is None or packed.bulk is None or start else offset + packed.bulk
 
 
-def _borders(total: int, count: int, heaviest: list[tuple[int, int]]) -> list[int]:
-    """Equal shares of the weight. A row that outweighs a share counts as just one, so that it leaves no file empty."""
+def _borders(total: int, count: int, largest: list[tuple[int, int]]) -> list[int]:
+    """Equal shares of the items. A row with more than a share counts as just one, so that it leaves no file empty."""
     capped, shares = [], count
-    for start, weight in sorted(heaviest, key=lambda row: -row[1]):
-        if total > weight > total / shares:
-            capped.append((start, weight))
-            total, shares = total - weight, shares - 1
+    for start, items in sorted(largest, key=lambda row: -row[1]):
+        if total > items > total / shares:
+            capped.append((start, items))
+            total, shares = total - items, shares - 1
     capped.sort(reverse=True)
     share, excess, borders = Fraction(total, shares), Fraction(0), []
     for number in range(count + 1):
@@ -159,7 +136,7 @@ def _borders(total: int, count: int, heaviest: list[tuple[int, int]]) -> list[in
 
 
 def _at_windows(borders: list[int], starts: list[int]) -> list[int]:
-    """Move borders between files to the nearest between windows. Then every part's place in its file is known."""
+    """Move borders between files to the nearest between windows. Then every fragment's position is known."""
     moved = []
     for border in borders:
         after = bisect_left(starts, border)
@@ -168,25 +145,11 @@ def _at_windows(borders: list[int], starts: list[int]) -> list[int]:
     return moved if len(set(moved)) == len(moved) else borders
 
 
-def _extra_batches(stream: Stream, plans: list[Packed], count: int) -> list[int]:
-    """How often each window must split a batch for `count` files to get equally many."""
-    batches, rows = sum(plan.weight for plan in plans), sum(plan.rows for plan in plans)
-    missing = -batches % count
-    if batches + missing > rows:
-        raise TokenmillError(
-            f"The {stream} split's {rows:,} rows in {batches:,} batches cannot be divided into {count:,} tars with "
-            "equally many batches. Lower --world-size or --files, raise --batches-per-tar, or add data."
-        )
-    spare = [0, *accumulate(plan.rows - plan.weight for plan in plans)]
-    return [stop - start for start, stop in pairwise(missing * each // max(spare[-1], 1) for each in spare)]
-
-
-def share_out(job: Job, cuts: Iterable[Cut]) -> Iterator[tuple[Cut, ...]]:
-    """Group cuts into tasks: by window, so that each is read once, unless a file needs a single writer."""
-    format = format_of(job)
+def group_ranges(format: Format, ranges: Iterable[RowRange]) -> Iterator[tuple[RowRange, ...]]:
+    """One group for each task: by window, so that each is read once, unless a file needs a single writer."""
     if not format.joinable:
-        groups = groupby(sorted(cuts, key=lambda cut: cut.files), lambda cut: cut.files)
+        groups = groupby(sorted(ranges, key=lambda rows: rows.files), lambda rows: rows.files)
         return (tuple(group) for _, group in groups)
-    if _single_files(job):
-        return ((cut,) for cut in cuts)
-    return (tuple(group) for _, group in groupby(cuts, lambda cut: cut.window))
+    if _single_files(format):
+        return ((rows,) for rows in ranges)
+    return (tuple(group) for _, group in groupby(ranges, lambda rows: rows.window))

@@ -11,9 +11,9 @@ from pathlib import Path
 from tokenmill.engine.core.disk import nearest_existing, read_checked
 from tokenmill.engine.core.files import checksum, encode_checked, key_of, write_atomically
 from tokenmill.engine.core.splits import FileSet
-from tokenmill.engine.formats import format_of, trace
-from tokenmill.engine.formats.base import Layout
-from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders, Job
+from tokenmill.engine.formats import trace
+from tokenmill.engine.formats.base import Format, Layout
+from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
 from tokenmill.engine.storage.lock import TAKEN_OVER
 from tokenmill.engine.storage.manifest import FileRecord
 
@@ -26,8 +26,10 @@ def current(folders: Folders) -> Folders:
 
 def choose(folders: Folders) -> Folders:
     """Stage on the data's file system, and never where a build that lost the folder's lease may still write."""
-    out, home = (nearest_existing(folder).stat().st_dev for folder in (folders.out, folders.manifest_dir))
-    parent = folders.private if out == home else folders.out / PRIVATE_FOLDER
+    out_device, manifest_device = (
+        nearest_existing(folder).stat().st_dev for folder in (folders.out, folders.manifest_dir)
+    )
+    parent = folders.private if out_device == manifest_device else folders.out / PRIVATE_FOLDER
     taken_over = folders.private / TAKEN_OVER
     if folders.staging.parent == parent and not taken_over.exists():
         return folders
@@ -49,14 +51,14 @@ def staged_path(folders: Folders, path: str) -> Path:
     return folders.staging / "files" / key_of(path)
 
 
-def from_home(folders: Folders, path_in_out: str) -> str:
+def from_manifest_dir(folders: Folders, path_in_out: str) -> str:
     return os.path.relpath(folders.out / path_in_out, folders.manifest_dir)
 
 
-def full_layout(job: Job, files: FileSet, counts: Mapping[str, int]) -> Layout:
+def full_layout(format: Format, files: FileSet, counts: Mapping[str, int]) -> Layout:
     """A set's data files and, last, its trace."""
-    layout = format_of(job).layout(files, counts) | trace.layout(job, files, counts)
-    return {from_home(job.folders, path): items for path, items in layout.items()}
+    layout = format.layout(files, counts) | trace.layout(format.job.folders, files, counts)
+    return {from_manifest_dir(format.job.folders, path): contents for path, contents in layout.items()}
 
 
 def open_in_place(path: Path) -> int:

@@ -1,9 +1,10 @@
-"""Encode a task's rows into parts of files."""
+"""Encode a task's rows into fragments of files."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -15,14 +16,12 @@ from tokenmill.engine.core.files import drop_page_cache, key_of, new_checksum
 from tokenmill.engine.core.ledger import Counts, Ledger
 from tokenmill.engine.core.splits import FileSet
 from tokenmill.engine.core.step import StepResult, step
-from tokenmill.engine.formats import format_of, trace
-from tokenmill.engine.formats.base import BULK, Section
-from tokenmill.engine.output.assign_files import Cut
-from tokenmill.engine.output.staging import full_layout, open_in_place, staged_path, write_at
-from tokenmill.engine.packing.base import packing_of
+from tokenmill.engine.formats import trace
+from tokenmill.engine.formats.base import BULK, Layout, Section, Writer
+from tokenmill.engine.output.assign_files import RowRange
+from tokenmill.engine.output.staging import open_in_place, staged_path, write_at
 from tokenmill.engine.packing.rows import Rows
 from tokenmill.engine.packing.windows import Window
-from tokenmill.engine.recipe.job import Job
 
 
 class Block(Struct):
@@ -34,7 +33,7 @@ class Block(Struct):
     checksum: str
 
 
-class WrittenPart(Struct):
+class WrittenFragment(Struct):
     files: FileSet
     counts: Counts
     ledger: Counts
@@ -43,62 +42,56 @@ class WrittenPart(Struct):
 
 
 class Written(StepResult):
-    parts: list[WrittenPart]
+    fragments: list[WrittenFragment]
     receipt: str
     """A file in the staging folder, whose removal has the task run again."""
 
 
-@step("write", scope="build")
-def write_cuts(job: Job, cuts: tuple[Cut, ...]) -> Written:
-    key = key_of(job.identity, cuts)
-    folder = job.folders.staging / "parts"
-    planner = _Planner(job)
-    parts = []
-    for files, group in groupby(cuts, lambda cut: cut.files):
-        mine = list(group)
-        with closing(_Part(job, folder / f"{key}.{files.number}", _bulk_place(job, files, mine[0].offset))) as part:
-            format_of(job).encode(part.observe(rows for cut in mine for rows in planner.pieces(cut)), part)
-        parts.append(WrittenPart(files, dict(part.counts), dict(part.ledger), part.blocks()))
-
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / key).touch()
-    return Written(
-        parts=parts,
-        receipt=f"parts/{key}",
-        signatures=job.folders.signatures(folder / key),
-        documents=sum(part.counts.get("documents", 0) for part in parts),
-        tokens=sum(part.counts.get("tokens", 0) for part in parts),
-        size=sum(block.size for part in parts for block in part.blocks.values()),
-    )
-
-
-def _bulk_place(job: Job, files: FileSet, offset: int | None) -> tuple[Path, int] | None:
-    """Where a part's bulk belongs in its final file, if that is known."""
-    for path, items in full_layout(job, files, {}).items():
-        if offset is not None and Section(BULK) in items:
-            head = items[: items.index(Section(BULK))]
-            sizes = [len(item) for item in head if isinstance(item, bytes)]
-            if len(sizes) == len(head):
-                return staged_path(job.folders, path), sum(sizes) + offset
+def bulk_start(layout: Layout) -> tuple[str, int] | None:
+    """The file that holds the bulk section and where in it that starts, unless another section comes before."""
+    for path, contents in layout.items():
+        if Section(BULK) in contents:
+            head = contents[: contents.index(Section(BULK))]
+            sizes = [len(content) for content in head if isinstance(content, bytes)]
+            return (path, sum(sizes)) if len(sizes) == len(head) else None
     return None
 
 
-class _Planner:
-    """Keeps the latest window, which the next cut often shares."""
+@step("write", scope="build")
+def write_rows(writer: Writer, ranges: tuple[RowRange, ...], bulk_starts: list[tuple[str, int] | None]) -> Written:
+    """`bulk_starts` has an entry for each of the ranges' file sets."""
+    folders, receipt = writer.folders, f"fragments/{key_of(writer.identity, ranges, bulk_starts)}"
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._latest: dict[Window, tuple[Rows, Array]] = {}
+    @lru_cache(1)  # The next file often starts in the same window.
+    def plan(window: Window) -> tuple[Rows, Array]:
+        rows = writer.packing.rows_of(window)
+        return rows, offsets_of(writer.items(rows))[:-1]
 
-    def pieces(self, cut: Cut) -> Iterator[Rows]:
-        if cut.start == cut.stop:
-            return iter(())
-        if cut.window not in self._latest:
-            self._latest.clear()
-            rows = packing_of(self._job).rows_of(cut.window)
-            self._latest[cut.window] = rows, offsets_of(format_of(self._job).weights(rows))[:-1]
-        rows, starts = self._latest[cut.window]
-        return rows.part(*np.searchsorted(starts, [cut.start, cut.stop]).tolist()).in_pieces()
+    def chunks(wanted: Iterable[RowRange]) -> Iterator[Rows]:
+        for row_range in wanted:
+            if row_range.start < row_range.stop:
+                rows, firsts = plan(row_range.window)
+                yield from rows.sliced(*np.searchsorted(firsts, [row_range.start, row_range.stop]).tolist()).in_chunks()
+
+    fragments = []
+    for (files, group), bulk in zip(groupby(ranges, lambda rows: rows.files), bulk_starts, strict=True):
+        own = list(group)
+        offset = own[0].offset
+        in_place = _Sink(staged_path(folders, bulk[0]), bulk[1] + offset) if bulk and offset is not None else None
+        with closing(_Fragment(folders.staging / f"{receipt}.{files.number}", in_place)) as fragment:
+            writer.encode(fragment.observe(chunks(own)), fragment)
+        blocks = {section: sink.block(folders.staging) for section, sink in fragment.sinks.items()}
+        fragments.append(WrittenFragment(files, dict(fragment.counts), dict(fragment.ledger), blocks))
+
+    os.close(open_in_place(folders.staging / receipt))
+    return Written(
+        fragments=fragments,
+        receipt=receipt,
+        signatures=folders.signatures(folders.staging / receipt),
+        documents=sum(fragment.counts.get("documents", 0) for fragment in fragments),
+        tokens=sum(fragment.counts.get("tokens", 0) for fragment in fragments),
+        size=sum(block.size for fragment in fragments for block in fragment.blocks.values()),
+    )
 
 
 class _Sink:
@@ -112,25 +105,29 @@ class _Sink:
         write_at(self.descriptor, data, self.offset + self.size)
         self.size += len(data)
 
+    def block(self, staging: Path) -> Block:
+        return Block(str(self.path.relative_to(staging)), self.offset, self.size, self.digest.hexdigest())
 
-class _Part:
-    def __init__(self, job: Job, stem: Path, bulk_place: tuple[Path, int] | None) -> None:
-        self._job, self._stem = job, stem
-        self._sinks = {BULK: _Sink(*bulk_place)} if bulk_place else {}
-        self._in_place = self._sinks.get(BULK)
+
+class _Fragment:
+    """Each section goes to a file of its own, except a bulk section that is written in place."""
+
+    def __init__(self, stem: Path, in_place: _Sink | None) -> None:
+        self._stem, self._in_place = stem, in_place
+        self.sinks = {BULK: in_place} if in_place else {}
         self.counts: Counter[str] = Counter()
         self.ledger = Ledger()
 
     def write(self, section: str, data: bytes | memoryview | Array) -> None:
-        if section not in self._sinks:
-            self._sinks[section] = _Sink(Path(f"{self._stem}.{section}"), 0)
+        if section not in self.sinks:
+            self.sinks[section] = _Sink(Path(f"{self._stem}.{section}"), 0)
         if isinstance(data, np.ndarray):
             data = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
-        self._sinks[section].write(memoryview(data).cast("B"))
+        self.sinks[section].write(memoryview(data).cast("B"))
 
-    def observe(self, pieces: Iterable[Rows]) -> Iterator[Rows]:
-        """Count and trace each piece once the format has come back for the next."""
-        for rows in pieces:
+    def observe(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+        """Count and trace each chunk once the writer has come back for the next."""
+        for rows in chunks:
             yield rows
             tally = rows.tally()
             totals = tally.report()
@@ -139,14 +136,7 @@ class _Part:
             trace.encode(rows, self)
 
     def close(self) -> None:
-        for sink in self._sinks.values():
+        for sink in self.sinks.values():
             os.close(sink.descriptor)
         if self._in_place and self._in_place.size:
             drop_page_cache(self._in_place.path, self._in_place.offset, self._in_place.size)
-
-    def blocks(self) -> dict[str, Block]:
-        staging = self._job.folders.staging
-        return {
-            section: Block(str(sink.path.relative_to(staging)), sink.offset, sink.size, sink.digest.hexdigest())
-            for section, sink in self._sinks.items()
-        }

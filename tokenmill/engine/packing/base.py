@@ -1,5 +1,7 @@
 """What a packing provides, and what several of them share."""
 
+from typing import Any, Self
+
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of
@@ -19,6 +21,13 @@ class Packing(StoreSettings, PackingSpec, frozen=True):
     chat: bool
     seq_len: int | None
     padded: bool
+
+    @classmethod
+    def of(cls, job: Job, /, **derived: Any) -> Self:
+        """Asked of `Packing` itself, this gives the one that the recipe names."""
+        if cls is Packing:
+            return plug_in("packing", job.recipe.packing).PACKING.of(job)
+        return super().of(job, **derived)
 
     def check(self, job: Job) -> None:
         """Refuse a tokenizer that lacks an id which the packing needs."""
@@ -88,7 +97,3 @@ class ChatPacking(Packing, frozen=True):
         text = make_spans(documents.offsets[kept], lengths, kept, opens=True)
         padding = added_spans(Kind.PAD, self.tokenizers[0].pad, -lengths % self.pad_to_multiple, kept)
         return side_by_side(text, padding), dropped
-
-
-def packing_of(job: Job) -> Packing:
-    return plug_in("packing", job.recipe.packing).PACKING.of(job)

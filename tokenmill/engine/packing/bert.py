@@ -24,7 +24,7 @@ class Bert(Packing, frozen=True):
     seed: int
 
     options = ("double_sep", "constant_segment_ids", "short_rows", "sentence_spaces", "splitter", "train_punkt")
-    needs_seq_len = two_segments = by_sentence = True
+    needs_seq_len = cuts_apart = two_segments = by_sentence = True
 
     @staticmethod
     def min_seq_len(options: OutputOptions) -> int:

@@ -10,7 +10,7 @@ from tokenmill.engine.packing.windows import OpenWindow
 
 
 class BestFit(ChatPacking, frozen=True):
-    needs_seq_len = shares_rows = True
+    needs_seq_len = shares_rows = lists_documents = True
 
     def plan(self, window: OpenWindow) -> Rows:
         if not self.chat:

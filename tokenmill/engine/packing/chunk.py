@@ -9,7 +9,7 @@ from tokenmill.engine.packing.windows import OpenWindow
 
 
 class Chunk(Packing, frozen=True):
-    needs_seq_len = True
+    needs_seq_len = cuts_apart = True
 
     def plan(self, window: OpenWindow) -> Rows:
         spans = cut_documents(window.documents, self.row_length)

@@ -1,7 +1,6 @@
 """Some packings leave out or cut what is too long. A mix must know that first, or its shares would be off."""
 
 from collections.abc import Iterable
-from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,10 +8,9 @@ from msgspec.structs import replace
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.core.runner import Runner
 from tokenmill.engine.core.step import step
-from tokenmill.engine.packing.base import Packing, packing_of
+from tokenmill.engine.packing.base import Packing
 from tokenmill.engine.packing.windows import OpenDocuments
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping.base import CorpusStep, selected
 from tokenmill.engine.storage.slices import DocSlice, OpenSlice, Selection
 
@@ -24,10 +22,6 @@ class DropUnfit(CorpusStep, frozen=True):
     @staticmethod
     def applies(recipe: Recipe) -> bool:
         return recipe.mixes and (recipe.packing_spec.drops_long or bool(recipe.chat and recipe.seq_len))
-
-    @classmethod
-    def of(cls, job: Job, /, **derived: Any) -> Self:
-        return super().of(job, packing=packing_of(job))
 
     def run(self, runner: Runner, slices: Iterable[DocSlice], ledger: Ledger) -> Iterable[DocSlice]:
         return selected(

@@ -99,7 +99,7 @@ class Rows:
         """Each row's tokens, padding included."""
         return row_sums(self.spans, "length")
 
-    def part(self, start: int, stop: int) -> "Rows":
+    def sliced(self, start: int, stop: int) -> "Rows":
         offsets = self.spans.offsets[start : stop + 1]
         spans = Ragged(self.spans.values[offsets[0] : offsets[-1]], offsets - offsets[0])
         return Rows(self.window, spans, batches=None if self.batches is None else self.batches[start:stop])
@@ -108,14 +108,14 @@ class Rows:
         """The same rows with just the spans that `where` picks."""
         return Rows(self.window, Ragged(self.spans.values.compress(where), offsets_of(where)[self.spans.offsets]))
 
-    def in_pieces(self, tokens: int = 1 << 19) -> Iterator["Rows"]:
+    def in_chunks(self, tokens: int = 1 << 19) -> Iterator["Rows"]:
         """Consecutive rows, few enough at a time to stay in the processor's cache."""
         starts = offsets_of(self.lengths + 1)[:-1] // tokens
         firsts = np.flatnonzero(np.diff(starts, prepend=-1))
         if self.batches is not None:
             firsts = np.unique(np.searchsorted(self.batches, self.batches[firsts]))
         for start, stop in pairwise([*firsts.tolist(), len(self)]):
-            yield self.part(start, stop)
+            yield self.sliced(start, stop)
 
     def tokens(self, dtype: DTypeLike, where: Array | slice = slice(None)) -> Array:
         """The ids of all spans, or of those that `where` picks, end to end."""

@@ -20,9 +20,9 @@ from tokenmill.engine.storage.indirect import open_entry
 from tokenmill.engine.storage.slices import DocSlice, OpenSlice
 from tokenmill.engine.storage.store import StoreSettings
 
-WINDOW_WEIGHT = 1 << 25
+WINDOW_COST = 1 << 25
 # A document costs its tokens plus this, so that a window of tiny documents needs no more memory than others.
-DOCUMENT_WEIGHT = 32
+DOCUMENT_COST = 32
 
 
 class Window(Struct, frozen=True, kw_only=True):
@@ -48,7 +48,7 @@ class Window(Struct, frozen=True, kw_only=True):
 
 
 def _cost(documents: Any, tokens: Any) -> Any:
-    return tokens + documents * DOCUMENT_WEIGHT
+    return tokens + documents * DOCUMENT_COST
 
 
 class _Cutter:
@@ -57,7 +57,7 @@ class _Cutter:
         self.number = self.cost = self.documents_before = self.tokens_before = 0
 
     def cut(self, lead_in: int, *, last: bool) -> Window:
-        start = self.number * WINDOW_WEIGHT
+        start = self.number * WINDOW_COST
         lead_start = start - _cost(lead_in, lead_in)
         position = _cost(self.documents_before, self.tokens_before)
         while (position := position + _cost(self.slices[0].documents, self.slices[0].tokens)) <= lead_start:
@@ -69,7 +69,7 @@ class _Cutter:
             stream=self.slices[0].stream,
             number=self.number - 1,
             start=start,
-            stop=start + WINDOW_WEIGHT,
+            stop=start + WINDOW_COST,
             lead_start=lead_start,
             last=last,
             slices=tuple(self.slices),
@@ -86,7 +86,7 @@ def cut_windows(slices: Iterable[DocSlice], lead_in: int) -> Iterator[Window]:
             cutter = cutters[doc_slice.stream]
             cutter.slices.append(doc_slice)
             cutter.cost += _cost(doc_slice.documents, doc_slice.tokens)
-            while cutter.cost > (cutter.number + 1) * WINDOW_WEIGHT:
+            while cutter.cost > (cutter.number + 1) * WINDOW_COST:
                 yield cutter.cut(lead_in, last=False)
     for cutter in cutters.values():
         yield cutter.cut(lead_in, last=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenmill.engine.core.runner import STAGES, StageStats
 from tokenmill.engine.core.step import Call
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.inspect.finished import FinishedBuild
 from tokenmill.engine.inspect.report import trainer
 from tokenmill.engine.inspect.report.content import Report
@@ -33,7 +33,7 @@ from tokenmill.engine.storage.previous import Built
 
 
 def commit(context: Context, totals: TokenizeTotals, manifest: Manifest, built: Built) -> Manifest:
-    folders, format, previous = context.job.folders, format_of(context.job), context.output.previous
+    folders, format, previous = context.job.folders, Format.of(context.job), context.output.previous
     derived = {file.path: format.derived_from(folders.manifest_dir / file.path) for file in manifest.files}
     journal = prepare(previous, built, derived)
     context.notes[:0] = describe_changes(previous, journal)

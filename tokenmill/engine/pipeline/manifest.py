@@ -7,7 +7,7 @@ import msgspec
 from tokenmill import __version__
 from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.core.splits import SPLITS
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output.support import tokenizer_folders
 from tokenmill.engine.pipeline.totals import TokenizeTotals
 from tokenmill.engine.recipe.job import Job
@@ -43,7 +43,7 @@ def make_manifest(
         tokenmill=__version__,
         format_version=FORMAT_VERSION,
         recipe=settings,
-        format={"name": job.recipe.format, "packing": job.recipe.packing, **format_of(job).details()},
+        format={"name": job.recipe.format, "packing": job.recipe.packing, **Format.of(job).details()},
         **_with_balances(ledger.report()),
         splits={split: _describe_split(members) for split, members in splits.items() if members},
         tokenizers=_describe_tokenizers(job),
@@ -84,7 +84,7 @@ def _describe_split(sets: list[SetRecord]) -> SplitRecord:
 
 
 def _describe_tokenizers(job: Job) -> list[TokenizerRecord]:
-    folders = tokenizer_folders(job)
+    folders = tokenizer_folders(job.tokenizers)
     return [
         msgspec.convert(
             msgspec.structs.asdict(tokenizer) | {"column": column, "folder": folders[tokenizer.fingerprint]},

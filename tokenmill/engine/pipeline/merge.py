@@ -1,35 +1,37 @@
-"""Merge: join the parts into files, and describe them in a manifest."""
+"""Merge: join the fragments into files, and describe them in a manifest."""
 
 import os
 
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import key_of
-from tokenmill.engine.formats import blend, format_of
-from tokenmill.engine.output.merge import lay_out, place, share_out
-from tokenmill.engine.output.staging import from_home, stage_bytes
-from tokenmill.engine.output.support import stage_support
+from tokenmill.engine.formats.base import Format
+from tokenmill.engine.output.merge import group_placements, lay_out, place
+from tokenmill.engine.output.staging import from_manifest_dir, stage_bytes
+from tokenmill.engine.output.support import SupportSettings, stage_support
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.manifest import make_manifest
 from tokenmill.engine.pipeline.totals import TokenizeTotals
-from tokenmill.engine.pipeline.write import Parts
+from tokenmill.engine.pipeline.write import WriteResult
 from tokenmill.engine.storage.manifest import Manifest, SetRecord
 from tokenmill.engine.storage.previous import Built, owned_files
 
 
-def merge(context: Context, totals: TokenizeTotals, parts: Parts) -> tuple[Manifest, Built]:
+def merge(context: Context, totals: TokenizeTotals, result: WriteResult) -> tuple[Manifest, Built]:
     job, folders = context.job, context.job.folders
-    format = format_of(job)
-    support = context.runner.start(stage_support.call("tokenizer and rejects", job, totals.rejecting))
-    sets = sorted(parts.kept + _join(context, parts), key=lambda file_set: file_set.files)
+    format = Format.of(job)
+    support = context.runner.start(
+        stage_support.call("tokenizer and rejects", SupportSettings.of(job), totals.rejecting)
+    )
+    sets = sorted(result.kept + _join(context, format, result), key=lambda file_set: file_set.files)
     context.ledger.update(totals.ledger)
     for file_set in sets:
         context.ledger.update(file_set.ledger)
 
     fingerprint = key_of([record.blocks for file_set in sets for record in file_set.data])
     extras = format.extras({file_set.files: file_set.counts for file_set in sets}, fingerprint)
-    extra_records = [stage_bytes(folders, from_home(folders, path), data) for path, data in extras.items()]
+    extra_records = [stage_bytes(folders, from_manifest_dir(folders, path), data) for path, data in extras.items()]
     support_records = support.result().records
-    support_records += [stage_bytes(folders, path, data) for path, data in blend.blend_files(job, sets).items()]
+    support_records += [stage_bytes(folders, path, data) for path, data in format.support_files(sets).items()]
     manifest = make_manifest(job, totals, context.ledger, sets, extra_records, support_records)
 
     records = [record for file_set in sets for record in file_set.records] + extra_records + support_records
@@ -38,19 +40,19 @@ def merge(context: Context, totals: TokenizeTotals, parts: Parts) -> tuple[Manif
         out=os.path.relpath(folders.out, folders.manifest_dir),
         files=owned_files(records),
         key=totals.key,
-        sets={parts.keys[file_set.files]: file_set for file_set in sets},
+        sets={result.keys[file_set.files]: file_set for file_set in sets},
         tasks={stage: stats.computed + stats.cached for stage, stats in context.runner.stats.items()},
     )
     return manifest, built
 
 
-def _join(context: Context, parts: Parts) -> list[SetRecord]:
-    sets, placements = lay_out(context.job, parts.written)
+def _join(context: Context, format: Format, result: WriteResult) -> list[SetRecord]:
+    sets, placements = lay_out(format, result.written)
     records = {record.path: record for file_set in sets for record in file_set.records}
     damaged = set()
     for group, merged in context.runner.map(
-        share_out(placements),
-        lambda group: place.call(f"{group[0].path} from byte {group[0].offset}", context.job, group),
+        group_placements(placements),
+        lambda group: place.call(f"{group[0].path} from byte {group[0].offset}", context.job.folders, group),
     ):
         for placement, checksum in zip(group, merged.checksums, strict=True):
             if checksum is None:

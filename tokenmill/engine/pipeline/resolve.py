@@ -12,7 +12,7 @@ from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.core.tokenizer import Tokenizer
 from tokenmill.engine.encode.chat.dates import keep_date
 from tokenmill.engine.encode.units import unit_kind
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output.support import tokenizer_folders
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.recipe.job import Job
@@ -55,13 +55,13 @@ def with_tokenizers(job: Job, found: tuple[Tokenizer, ...], notes: list[str]) ->
     """Also refuses at once what the tokenizers rule out."""
     job = replace(job, tokenizers=found)
     notes += dict.fromkeys(note for tokenizer in found for note in tokenizer.notes)
-    format_of(job)  # Refuses ids that the format cannot hold.
+    Format.of(job)  # Refuses ids that the format cannot hold.
     return unit_kind(job.recipe).prepare(job)
 
 
 def tokenizer_paths(job: Job) -> Iterator[str]:
     """Where the tokenizers' files will lie, from the manifest's folder."""
-    names = tokenizer_folders(job)
+    names = tokenizer_folders(job.tokenizers)
     for tokenizer in job.tokenizers:
         folder, name = Path(tokenizer.folder), names[tokenizer.fingerprint]
         yield from (f"{name}/{path.relative_to(folder)}" for path in sorted(folder.rglob("*")) if path.is_file())

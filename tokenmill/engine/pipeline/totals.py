@@ -12,7 +12,7 @@ from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.encode.shard import StoredShard
-from tokenmill.engine.output.assign_files import output_key
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output.support import Rejecting
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Job
@@ -36,7 +36,9 @@ class TokenizeTotals:
         files = [[(file.name, file.signature, file.split) for file in listing.files] for listing in listings]
         # A blend file holds absolute paths, so moving the folder outdates it.
         layout = os.path.relpath(job.folders.out, "/" if job.recipe.separate_sources else job.folders.manifest_dir)
-        self.key = key_of(job.recipe.data_settings(), TokenizeSettings.of(job).identity, output_key(job), layout, files)
+        self.key = key_of(
+            job.recipe.data_settings(), TokenizeSettings.of(job).identity, Format.of(job).identity, layout, files
+        )
         """The same key means the same build, and takes no reading to find."""
         self.ledger = Ledger()
         self.rejecting: list[Rejecting] = []
@@ -50,7 +52,7 @@ class TokenizeTotals:
             self._refuse_empty(filter(self._is_all_seen, range(max(0, self._file[0]), shard.source)))
             self._file, self._lines_before = (shard.source, shard.first_file), 0
         recipe = self.job.recipe
-        language = recipe.sources[shard.source].language if recipe.format == "nemo-tar" else None
+        language = recipe.sources[shard.source].language
         run = DocSlice(
             entry=stored.key,
             source=shard.source,

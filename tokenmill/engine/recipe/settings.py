@@ -35,4 +35,6 @@ class Settings(Struct, frozen=True, dict=True):
     @cached_property
     def identity(self) -> str:
         values = structs.asdict(self).items()
-        return key_of({name: identity_of(value) for name, value in values if name not in self.not_in_key})
+        return key_of(
+            type(self).__name__, {name: identity_of(value) for name, value in values if name not in self.not_in_key}
+        )

@@ -20,6 +20,8 @@ class FormatSpec:
     """It writes the text itself, as sentences, and takes no tokenizer."""
     holds_loss_masks = False
     holds_pairs = False
+    id_limit = 1 << 32
+    """The lowest id that it cannot hold."""
     bare_ids = False
     """Its trainer reads one stream of ids, with no mask for padding."""
     needs_padding = False
@@ -31,6 +33,8 @@ class FormatSpec:
     split_in_names = False
     for_translation = False
     """It keeps the sources' languages apart, and trains a tokenizer if none is named."""
+    tf_features: ClassVar[tuple[str, ...]] = ()
+    """If TensorFlow reads its files itself: the features of a record."""
 
     @classmethod
     def default_packing(cls, seq_len: int | None, chat: bool) -> PackingName:
@@ -44,10 +48,14 @@ class PackingSpec:
     """It cuts documents to rows of that length."""
     takes_chat = False
     """It leaves a conversation whole."""
+    cuts_apart = False
+    """It cuts each document on its own, so that short ones leave their rows nearly empty."""
     shares_rows = False
     """A row may hold several documents."""
     continuous = False
     """Rows run on from one document into the next, so that only the last one is short."""
+    lists_documents = False
+    """Trainers need the lengths of each row's documents."""
     two_segments = False
     by_sentence = False
     by_line = False

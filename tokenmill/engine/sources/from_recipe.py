@@ -41,7 +41,7 @@ def read_settings(recipe: Recipe, number: int, published_unit: str = "") -> Read
     target, unit = recipe.option(source, "target"), recipe.option(source, "text_unit")
     fields, names = tuple(recipe.option(source, "field")), recipe.option(source, "column_names")
     backend = backend_named(backend_at(source.path))
-    usual_unit = "line" if recipe.packing == "batches" else backend.text_unit
+    usual_unit = "line" if recipe.packing_spec.by_line else backend.text_unit
     return ReadSettings(
         fields=() if recipe.chat else (*fields, *([target] if target else [])),
         chat_field=fields[0] if recipe.chat and fields != DEFAULT_FIELDS else None,

@@ -36,7 +36,7 @@ def test_shards_are_balanced_by_sentences_and_take_the_given_names(mill, small_w
 def test_more_shards_than_documents(mill, tmp_path):
     mill(write_jsonl(tmp_path / "in.jsonl", ["One.", "Two."]), format="sentences", files=4)
     assert sorted(path.read_text() for path in files(tmp_path / "out")) == ["", "", "One.\n\n", "Two.\n\n"]
-    assert sum(len(rows) for reader in own_readers(tmp_path / "out") for rows in reader.pieces()) == 2
+    assert sum(len(rows) for reader in own_readers(tmp_path / "out") for rows in reader.chunks()) == 2
 
 
 def test_punkt_comes_from_nltks_path_and_a_changed_model_is_noticed(lines_of, tmp_path, monkeypatch):

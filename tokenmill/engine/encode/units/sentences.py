@@ -34,7 +34,7 @@ class Sentences(UnitKind, frozen=True):
             job,
             language="" if job.recipe.splitter == "punkt" else job.recipe.language,
             library_version=version("nltk" if job.recipe.splitter == "punkt" else "sentencex"),
-            as_lines=job.recipe.format == "sentences",
+            as_lines=job.recipe.format_spec.holds_text,
         )
 
     def encode(self, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tokenmill.engine.core.ledger import describe_drops
 from tokenmill.engine.formats.trace import length_histogram
+from tokenmill.engine.recipe.specs import packing_spec, packings_that
 from tokenmill.engine.storage.manifest import Manifest, SourceRecord
 
 _MANY_UNKNOWN = 0.005
@@ -68,7 +69,9 @@ def _of_source(manifest: Manifest, source: SourceRecord) -> Iterator[str]:
 def _of_whole(manifest: Manifest) -> Iterator[str]:
     documents, tokens, recipe = manifest.documents, manifest.tokens, manifest.recipe
     if (rate := padding_rate(manifest)) > _MUCH_PADDING:
-        remedy = " --pack best-fit or concat would fill the rows." if manifest.format["packing"] == "chunk" else ""
+        packing, remedy = packing_spec(manifest.format["packing"]), ""
+        if packing.cuts_apart and not packing.two_segments:
+            remedy = f" --pack {packings_that(lambda other: other.shares_rows)} would fill the rows."
         yield f"{rate:.0%} of all positions are padding.{remedy}"
     if (holding := documents.with_control_strings) and recipe["special_tokens"] != "parse":
         yield f"Documents that hold a control string of the tokenizer, which was kept as text: {holding:,}."

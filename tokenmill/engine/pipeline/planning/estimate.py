@@ -65,7 +65,7 @@ class Estimate:
                     totals[split][name] += figure
         recipe = self.job.recipe
         for figures in totals.values():
-            if recipe.packing == "concat" and recipe.seq_len:
+            if recipe.packing_spec.continuous and recipe.seq_len:
                 # Only the very last row is short, not that of every sample.
                 figures["rows"] = -(-round(figures["tokens"]) // recipe.seq_len)
                 figures["padding"] = (figures["rows"] * recipe.seq_len - round(figures["tokens"])) * recipe.padded

@@ -16,7 +16,7 @@ from tokenmill.engine.core.disk import nearest_existing
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.encode.sentences.punkt import with_punkt
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output.staging import full_layout
 from tokenmill.engine.pipeline.planning.estimate import Estimate
 from tokenmill.engine.pipeline.planning.space import Space, certain, free_space, shortage, space_for
@@ -198,13 +198,13 @@ def _fill_in(plan: Plan, estimate: Estimate, folders: Folders, cores: int) -> No
 
 
 def _check_files(job: Job, plan: Plan) -> None:
-    format, previous = format_of(job), Previous(job.folders)
+    format, previous = Format.of(job), Previous(job.folders)
     for split, expected in plan.splits.items():
         asked = job.recipe.files_in(split) or 1
         if expected["rows"] * (1 if plan.exact else _LEEWAY) < asked > 1 and not format.allows_empty_files:
             raise TokenmillError(f"The {split} split has too few rows for {asked:,} files. Lower --files.")
         if not job.folders.remote_out and not job.recipe.separate_sources:
-            previous.check_not_overwriting(full_layout(job, FileSet(Stream(split), 0, asked), {}))
+            previous.check_not_overwriting(full_layout(format, FileSet(Stream(split), 0, asked), {}))
 
 
 def _mixed(estimate: Estimate, plan: Plan) -> Estimate:

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from tokenmill.engine.core.disk import nearest_existing, size_on_disk
 from tokenmill.engine.core.display import format_size
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats import format_of
+from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output import staging
 from tokenmill.engine.pipeline.planning.estimate import Estimate
 from tokenmill.engine.recipe.job import Job
@@ -121,11 +121,11 @@ def is_roomy(job: Job, listings: list[Listing]) -> bool:
     text = sum(side.size * (1 if side.name.endswith(_PLAIN_ENDINGS) else _MAX_INFLATION) for side in sides)
     tokens = text if job.tokenizer.vocab_size < 1000 else text // 2
     written = recipe.token_budget or round(tokens * recipe.max_epochs)
-    padded = written * (_MAX_PADDING if recipe.padded and recipe.packing in ("chunk", "bert") else 1)
+    padded = written * (_MAX_PADDING if recipe.padded and recipe.packing_spec.cuts_apart else 1)
     stored = (tokens + written * recipe.shuffle) * np.dtype(job.dtype).itemsize
     remote = list(_remote_files(job, listings))
     folders = {job.folders.out, job.folders.cache, *(backend_of(file).folder(settings) for settings, file in remote)}
-    needed = sum(file.size for _, file in remote) + stored + format_of(job).estimated_size(padded)
+    needed = sum(file.size for _, file in remote) + stored + Format.of(job).estimated_size(padded)
     return needed < min(map(free_space, folders))
 
 

@@ -15,8 +15,9 @@ from tokenmill.engine.core.runner import InlineRunner
 from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.encode.shard import ShardTokenizer
-from tokenmill.engine.output.assign_files import Cut
-from tokenmill.engine.output.write import write_cuts
+from tokenmill.engine.formats.base import Format
+from tokenmill.engine.output.assign_files import RowRange
+from tokenmill.engine.output.write import write_rows
 from tokenmill.engine.packing.fitting import DropUnfit
 from tokenmill.engine.pipeline.pack import pack
 from tokenmill.engine.pipeline.shape import SELECTING, apply_steps
@@ -120,16 +121,17 @@ def _shape_and_write(job: Job, trials: list[Trial], slices: list[DocSlice], scal
     slices = list(apply_steps(SELECTING, runner, job, slices, ledger))
     for source, own in groupby(slices, lambda doc_slice: doc_slice.source):
         for window, packed in pack(runner, job, own, ledger):
+            writer, whole = Format.of(job).writer, RowRange(window, FileSet(window.stream, 0, 1), 0, packed.items, None)
             for _ in range(2):  # The second time, all code is loaded.
                 began = time.process_time()
-                written = write_cuts(job, (Cut(window, FileSet(window.stream, 0, 1), 0, packed.weight, None),))
-            tokens = Ledger(written.parts[0].ledger).report()["tokens"]
+                written = write_rows(writer, (whole,), [None])
+            tokens = Ledger(written.fragments[0].ledger).report()["tokens"]
             found = {
                 "seconds": time.process_time() - began,
                 "bytes": written.size,
                 "stored": tokens["written"] - tokens["added"],
                 "padding": tokens.get("padding", 0),
-                **{unit: written.parts[0].counts.get(unit, 0) for unit in ("documents", "tokens", "rows")},
+                **{unit: written.fragments[0].counts.get(unit, 0) for unit in ("documents", "tokens", "rows")},
             }
             for split, share in (shares or {window.stream.split: 1}).items():
                 for name, figure in found.items():
