@@ -3,12 +3,12 @@
 import json
 from collections import Counter, defaultdict
 from contextlib import chdir
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec import convert, structs
 
 from tokenmill.engine.core.arrays import Array, offsets_of
 from tokenmill.engine.core.errors import TokenmillError
@@ -16,7 +16,6 @@ from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
 from tokenmill.engine.encode.sentences.punkt import with_punkt
 from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.encode.units import Units, combine_hashes
-from tokenmill.engine.formats.reading import StoredRows
 from tokenmill.engine.inspect.finished import FinishedBuild, SplitPart
 from tokenmill.engine.inspect.rows import document_borders, pick_rows
 from tokenmill.engine.recipe.job import Folders, Job
@@ -26,6 +25,7 @@ from tokenmill.engine.sources import Listing
 from tokenmill.engine.sources.listing.source import is_remote, list_source
 from tokenmill.engine.storage.manifest import RUN, InputRecord
 from tokenmill.engine.tokenizers.encoder import Encoder
+from tokenmill.engine.tokenizers.settings import settings_by_column
 
 # Finding a line means reading up to it. Past this much, only one file of each further source is opened.
 _MAX_INPUT_BYTES = 2 << 30
@@ -40,11 +40,12 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Written:
+class _Sampled:
     """What a row holds of one document."""
 
     part: SplitPart
     row: int
+    line: int
     record: Array
     ids: Array
     learned: Array | None
@@ -54,19 +55,18 @@ def compare_sample(build: FinishedBuild, rows: int, seed: int, scratch: Path) ->
     """Raises TokenmillError if nothing can be compared."""
     job, comparison = _job(build, scratch), Comparison()
     listings, budget = {}, _MAX_INPUT_BYTES
-    for (source, file), written in _sample(build, rows, seed).items():
-        described = build.manifest.inputs[source].files[file]
+    for (source, file), sampled in _sample(build, rows, seed).items():
         if budget < 0 and source in listings:
             continue
         try:
             if source not in listings:
                 listings[source] = _listing(build, job, source)
-            if (number := _same_file(listings[source], described)) is None:
-                raise TokenmillError(f"{described.name} is gone or has changed")
-            budget -= described.size
-            _compare_file(job, source, listings[source], number, written, comparison)
+            record = build.manifest.inputs[source].files[file]
+            number = _find_file(listings[source], record)
+            budget -= record.size
+            _compare_file(job, source, listings[source], number, sampled, comparison)
         except (TokenmillError, OSError) as error:
-            comparison.skipped[str(error).partition(". ")[0].rstrip(".")] += len(written)
+            comparison.skipped[str(error).partition(". ")[0].rstrip(".")] += len(sampled)
     return comparison
 
 
@@ -75,20 +75,15 @@ def _job(build: FinishedBuild, scratch: Path) -> Job:
     recipe = make_recipe(manifest.recipe | {"out": str(build.manifest_dir)})
     if recipe.train_punkt:
         raise TokenmillError("The build trained its own Punkt, without which its sentences cannot be found again.")
-    tokenizers = []
-    for column, facts in enumerate(manifest.tokenizers):
-        side = "target_" if recipe.paired and column else ""
-        variation = {
-            "dropout": getattr(recipe, f"{side}bpe_dropout"),
-            "dropout_seed": recipe.dropout_seed,
-            "right_to_left": getattr(recipe, f"{side}right_to_left"),
-        }
-        local = {"folder": str(build.tokenizer_folder(column)), "engine": REFERENCE}
-        tokenizers.append(msgspec.convert(msgspec.structs.asdict(facts) | variation | local, Tokenizer))
-    return with_punkt(Job(recipe, Folders(build.manifest_dir, build.manifest_dir, scratch), tuple(tokenizers)))
+    job, tokenizers = Job(recipe, Folders(build.manifest_dir, build.manifest_dir, scratch)), []
+    for record, settings in zip(manifest.tokenizers, settings_by_column(job), strict=True):
+        facts = structs.asdict(record) | {"folder": str(build.locate(record.folder)), "engine": REFERENCE}
+        variation = {"dropout": settings.bpe_dropout, "dropout_seed": settings.dropout_seed}
+        tokenizers.append(convert(facts | variation | {"right_to_left": settings.right_to_left}, Tokenizer))
+    return with_punkt(replace(job, tokenizers=tuple(tokenizers)))
 
 
-def _sample(build: FinishedBuild, rows: int, seed: int) -> dict[tuple[int, int], list[_Written]]:
+def _sample(build: FinishedBuild, rows: int, seed: int) -> dict[tuple[int, int], list[_Sampled]]:
     """One document from each of some rows, by source and file."""
     rng = np.random.default_rng(seed)
     by_file = defaultdict(list)
@@ -98,19 +93,13 @@ def _sample(build: FinishedBuild, rows: int, seed: int) -> dict[tuple[int, int],
             opened, reader = part, part.open()
         records, stored = part.trace.row(row), reader.read(row, row + 1)
         at = rng.integers(len(records))
-        origin = records[at]["origin"]
-        span = slice(*document_borders(records, len(stored.ids.values))[at : at + 2])
-        by_file[int(origin["source"]), int(origin["file"])].append(
-            _Written(part, row, records[at], *_real(stored, span))
-        )
+        real = np.arange(*document_borders(records, len(stored.ids.values))[at : at + 2])
+        if stored.real is not None:
+            real = real[stored.real[real]]
+        learned = None if stored.learned is None else stored.learned[real]
+        source, file, line = (int(records[at]["origin"][name]) for name in ("source", "file", "line"))
+        by_file[source, file].append(_Sampled(part, row, line, records[at], stored.ids.values[real], learned))
     return by_file
-
-
-def _real(stored: StoredRows, span: slice) -> tuple[Array, Array | None]:
-    real = np.arange(span.start, span.stop)
-    if stored.real is not None:
-        real = real[stored.real[span]]
-    return stored.ids.values[real], None if stored.learned is None else stored.learned[real]
 
 
 def _listing(build: FinishedBuild, job: Job, source: int) -> Listing:
@@ -124,33 +113,34 @@ def _listing(build: FinishedBuild, job: Job, source: int) -> Listing:
         return list_source(job, source)
 
 
-def _same_file(listing: Listing, described: InputRecord) -> int | None:
-    wanted = described.name, described.size
-    return next((number for number, file in enumerate(listing.files) if (file.name, file.size) == wanted), None)
+def _find_file(listing: Listing, record: InputRecord) -> int:
+    for number, file in enumerate(listing.files):
+        if (file.name, file.size) == (record.name, record.size):
+            return number
+    raise TokenmillError(f"{record.name} is gone or has changed")
 
 
 def _compare_file(
-    job: Job, source: int, listing: Listing, file: int, written: list[_Written], comparison: Comparison
+    job: Job, source: int, listing: Listing, file: int, sampled: list[_Sampled], comparison: Comparison
 ) -> None:
     name = listing.files[file].name
-    records = records_at(job, source, listing, file, sorted({int(each.record["origin"]["line"]) for each in written}))
+    records = records_at(job, source, listing, file, sorted({piece.line for piece in sampled}))
     columns = _encode(job, records.columns, held_out=False) if len(records.lines) else []
     exact = _encode(job, records.columns, held_out=True) if columns and job.recipe.has_dropout else columns
     hashes = combine_hashes([column.hashes for column in columns]) if columns else np.empty((0, 2))
-    for each in written:
-        line = each.record["origin"]["line"]
+    for piece in sampled:
         # The text is found by its hash, so an edit can never pass for a fault of the output.
-        found = np.flatnonzero((records.lines == line) & (hashes == each.record["hash"]).all(axis=1))
+        found = np.flatnonzero((records.lines == piece.line) & (hashes == piece.record["hash"]).all(axis=1))
         if not len(found):
             comparison.skipped[f"{name} has changed"] += 1
-        elif _matches(job, each, *_document(columns if each.part.split == "train" else exact, found[0])):
+        elif _matches(job, piece, *_document(columns if piece.part.split == "train" else exact, found[0])):
             comparison.matched += 1
         else:
-            row = f"{each.part.name}: row {each.part.first_row + each.row} of {each.part.split}"
+            row = f"{piece.part.name}: row {piece.part.first_row + piece.row} of {piece.part.split}"
             comparison.problems.append(
                 f"{row} has BPE dropout, which is for training data only. Build again."
-                if _matches(job, each, *_document(columns, found[0]))
-                else f"{row} is not what the reference makes of {name}, line {line}."
+                if _matches(job, piece, *_document(columns, found[0]))
+                else f"{row} is not what the reference makes of {name}, line {piece.line}."
             )
 
 
@@ -170,15 +160,14 @@ def _document(columns: list[Units], record: int) -> tuple[Array, Array | None]:
     return ids, None if columns[0].mask is None else columns[0].mask[spans[0]]
 
 
-def _matches(job: Job, written: _Written, ids: Array, mask: Array | None) -> bool:
-    offset, length = int(written.record["offset"]), int(written.record["length"])
-    expected, found = ids[offset : offset + length], written.ids
+def _matches(job: Job, piece: _Sampled, ids: Array, mask: Array | None) -> bool:
+    offset, length = int(piece.record["offset"]), int(piece.record["length"])
+    expected, found = ids[offset : offset + length], piece.ids
     if len(found) > length:
         # The packing has put special tokens of its own among the document's.
-        marks = [
-            mark for each in job.tokenizers for mark in (each.bos, each.eos, each.cls, each.sep) if mark is not None
-        ]
+        roles = [(tokenizer.bos, tokenizer.eos, tokenizer.cls, tokenizer.sep) for tokenizer in job.tokenizers]
+        marks = [mark for column in roles for mark in column if mark is not None]
         expected, found = expected[~np.isin(expected, marks)], found[~np.isin(found, marks)]
-    if mask is None or written.learned is None:
-        return np.array_equal(expected, found)
-    return np.array_equal(expected, found) and np.array_equal(written.learned, mask[offset : offset + length])
+    if mask is not None and piece.learned is not None and not np.array_equal(piece.learned, mask[offset:][:length]):
+        return False
+    return np.array_equal(expected, found)

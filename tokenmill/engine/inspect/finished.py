@@ -79,9 +79,6 @@ class FinishedBuild:
     def file_name(self, origin: Array) -> str:
         return self.manifest.inputs[origin["source"]].files[origin["file"]].name
 
-    def tokenizer_folder(self, column: int) -> Path:
-        return self.locate(self.manifest.tokenizers[column].folder)
-
 
 def local_manifest_dir(folder: str | Path) -> Path:
     if "://" in str(folder):

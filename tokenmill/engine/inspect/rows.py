@@ -109,7 +109,7 @@ def pick_rows(parts: list[SplitPart], count: int, seed: int) -> Iterator[tuple[S
 
 
 def _spell(build: FinishedBuild, column: int, ids: list[int]) -> list[str]:
-    folder, recipe = build.tokenizer_folder(column), build.manifest.recipe
+    folder, recipe = build.locate(build.manifest.tokenizers[column].folder), build.manifest.recipe
     info = TokenizerInfo.read(folder)
     if info.remote_code:  # Looking at a build must not run the code that came with it.
         return [f"<{token}>" for token in ids]

@@ -130,7 +130,7 @@ def _encoding(build: FinishedBuild, sample: int, seed: int, trust_remote_code: b
         return Check("encoding", "skipped", "as --sample is 0")
     try:
         # The folder may be someone else's, so its builder's consent to run code is not this user's.
-        folders = map(build.tokenizer_folder, range(len(build.manifest.tokenizers)))
+        folders = (build.locate(tokenizer.folder) for tokenizer in build.manifest.tokenizers)
         if not trust_remote_code and any(TokenizerInfo.read(folder).remote_code for folder in folders):
             return Check("encoding", "skipped", "as the tokenizer runs its own code; --trust-remote-code lets it")
         with TemporaryDirectory(prefix="tokenmill-verify-") as scratch:

@@ -12,13 +12,6 @@ from msgspec import Struct
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.sources.settings import DownloadSettings, ReadSettings
 
-_NAMES_IN_A_NOTE = 5
-
-
-def some_names(names: list[str]) -> str:
-    more = len(names) - _NAMES_IN_A_NOTE
-    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
-
 
 class File(Struct, frozen=True, kw_only=True):
     """One file, here or elsewhere. Nothing in it is secret."""

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
+from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.sources.backends import backend_named
-from tokenmill.engine.sources.model import File, InputFile, Listing, some_names
+from tokenmill.engine.sources.model import File, InputFile, Listing
 from tokenmill.engine.sources.readers import has_fields
 
 _READING_OPTIONS = ("input_format", "text_unit", "encoding", "quoting", "column_names")

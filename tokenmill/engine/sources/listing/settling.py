@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import encode_checked, key_of, write_atomically
 from tokenmill.engine.sources.backends.base import Entry
 from tokenmill.engine.sources.growing import first_bytes
-from tokenmill.engine.sources.model import File, some_names
+from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.opening import opened, opened_sides
 from tokenmill.engine.sources.readers import reader_named
 from tokenmill.engine.sources.readers.streams import is_compressed

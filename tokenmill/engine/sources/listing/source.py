@@ -10,6 +10,7 @@ from pathlib import Path
 import xxhash
 from msgspec import structs
 
+from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.step import StepResult, step
 from tokenmill.engine.recipe import Recipe
@@ -24,7 +25,7 @@ from tokenmill.engine.sources.listing.file_selection import pick, without_stale_
 from tokenmill.engine.sources.listing.overlap import assign_shared_files, identity, without_links
 from tokenmill.engine.sources.listing.settling import settled
 from tokenmill.engine.sources.listing.sidecars import find_sidecars
-from tokenmill.engine.sources.model import InputFile, Listing, some_names
+from tokenmill.engine.sources.model import InputFile, Listing
 from tokenmill.engine.sources.opening import opened
 from tokenmill.engine.sources.patterns import covers, has_wildcards, is_hidden, with_real_names
 from tokenmill.engine.sources.readers import format_of, has_fields, reader_named

@@ -5,10 +5,11 @@ from collections import defaultdict
 from posixpath import dirname, normpath
 from typing import NamedTuple
 
+from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.sources.backends.base import Entry
-from tokenmill.engine.sources.model import Listing, some_names
+from tokenmill.engine.sources.model import Listing
 from tokenmill.engine.sources.patterns import split_glob
 from tokenmill.engine.sources.readers import format_of, has_fields
 
