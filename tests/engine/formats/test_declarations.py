@@ -13,7 +13,7 @@ import tokenmill
 from tokenmill.engine.recipe.output import FormatName, PackingName
 
 PACKAGE = Path(tokenmill.__file__).parent
-MODULES = {name: "formats" for name in get_args(FormatName)} | {name: "packing" for name in get_args(PackingName)}
+MODULES = dict.fromkeys(get_args(FormatName), "formats") | dict.fromkeys(get_args(PackingName), "packing")
 PLAIN_WORDS = {"none", "chunk", "batches", "sentences"}
 """These also have their everyday meanings, so they count only where they stand for a format or a packing."""
 INPUT_SIDE = ("engine/sources/", "engine/sharding/", "engine/recipe/inputs.py")

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from tests.helpers.builds import data_files, sample_texts, stage_counts, write_jsonl
+from tests.helpers.layout import PRIVATE
 from tests.helpers.packing_plans import PACKINGS
 from tests.helpers.trainer_readers import BOS, EOS, own_readers, real_ids, real_rows
 from tokenmill.engine.core.errors import TokenmillError
@@ -65,7 +66,7 @@ def test_every_token_comes_out_once(mill, small_windows, tmp_path, format, packi
     ("format", "packing"),
     [("arrow", "concat"), ("parquet", "best-fit"), ("tfrecord", "bert"), ("nemo-tar", "batches")],
 )
-def test_shards_and_workers_change_no_byte(mill, small_windows, tmp_path, format, packing):
+def test_shards_and_workers_change_no_byte(mill, worker_processes, small_windows, tmp_path, format, packing):
     source = write_jsonl(tmp_path / "in.jsonl", TEXTS)
     mill(source, out=tmp_path / "a", workers=1, **options_for(format, packing))
     mill(source, out=tmp_path / "b", workers=3, shard_size="15KB", **options_for(format, packing))
@@ -76,7 +77,7 @@ def test_shards_and_workers_change_no_byte(mill, small_windows, tmp_path, format
 def test_a_reader_needs_only_the_manifest_and_names_a_damaged_file(mill, tmp_path, format):
     mill(write_jsonl(tmp_path / "in.jsonl", TEXTS[:20]), **options_for(format, PACKINGS[format][0]))
     moved = (tmp_path / "out").rename(tmp_path / "moved")
-    shutil.rmtree(moved / ".tokenmill")
+    shutil.rmtree(moved / PRIVATE)
     (reader,) = own_readers(moved)
     assert sum(map(len, reader.chunks())) == len(reader)
     for path in reader.paths:

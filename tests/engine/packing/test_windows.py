@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.helpers.packing_plans import ids_of
 from tests.helpers.reference_tokenizers import resolve
 from tokenmill import Recipe
 from tokenmill.engine.core.arrays import gather, literal
@@ -16,6 +17,7 @@ from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.splits import Stream
 from tokenmill.engine.packing import windows
+from tokenmill.engine.packing.base import Packing
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.storage import blockfile, store
 from tokenmill.engine.storage.slices import DocSlice
@@ -57,6 +59,17 @@ def test_windows_own_every_document_once_and_see_their_lead_in(job, shards, weig
         found += [tokens[offsets[at] : offsets[at + 1]] for at in range(opened.lead, len(opened.documents))]
     assert found == expected
     assert [window.last for window in cut] == [window is cut[-1] for window in cut]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.lists(document.filter(len), max_size=6), max_size=5), st.integers(40, 900), st.integers(1, 300))
+def test_concat_makes_the_same_rows_wherever_the_windows_end(job, shards, weight, length):
+    stream = [token for shard in shards for ids in shard for token in ids]
+    packing = Packing.of(job.with_options(format="arrow", pack="concat", seq_len=length, pad=False))
+    with mock.patch.object(windows, "WINDOW_COST", weight):
+        cut = list(windows.cut_windows([stored_run(job, shard) for shard in shards], lead_in=length))
+    rows = [row for window in cut for row in ids_of(packing.plan(windows.OpenWindow(job, window, has_mask=False)))]
+    assert rows == [stream[start : start + length] for start in range(0, len(stream), length)]
 
 
 @given(st.data())
