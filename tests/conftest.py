@@ -40,9 +40,33 @@ os.environ.update(
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
+# Their tests are marked `quick` unless they use Prefect or are marked `hub`.
+_QUICK_FOLDERS = [
+    Path(__file__).parent / name
+    for name in ("compatibility", "engine/recipe", "engine/sharding", "engine/shaping", "engine/packing")
+]
+
+
+def _in_quick_folder(path):
+    return any(map(path.is_relative_to, _QUICK_FOLDERS))
+
 
 def _uses_prefect(test):
     return bool(test.get_closest_marker("prefect")) or "prefect_url" in test.fixturenames
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if _in_quick_folder(test.path) and not _uses_prefect(test) and not test.get_closest_marker("hub"):
+            test.add_marker("quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing the other tests would take a good part of the quick run's minute."""
+    if config.option.markexpr == "quick" and collection_path.name.startswith("test_"):
+        return None if _in_quick_folder(collection_path) else True
+    return None
 
 
 def pytest_sessionfinish(session):
