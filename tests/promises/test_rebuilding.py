@@ -18,7 +18,7 @@ from tests.helpers.builds import (
 from tests.helpers.layout import PRIVATE, cache_of, largest_staged_file, store_entries
 from tests.helpers.promises import BIN, DAMAGE, TEXTS, flip_a_bit, snapshot
 from tokenmill import TokenmillError
-from tokenmill.engine import sources
+from tokenmill.engine import filters
 from tokenmill.engine.core.errors import TransientError
 from tokenmill.engine.output import commit, write
 from tokenmill.engine.storage.destination import LocalFolder
@@ -27,7 +27,7 @@ from tokenmill.engine.storage.destination import LocalFolder
 @pytest.mark.prefect
 class TestResumes:
     def test_one_failed_shard_stops_no_other(self, mill, corpus, out, monkeypatch):
-        read, attempts = sources.read, []
+        read, attempts = filters.read, []
 
         def failing(job, shard):
             attempts.append(shard.label)
@@ -35,7 +35,7 @@ class TestResumes:
                 raise TokenmillError("planted")
             return read(job, shard)
 
-        monkeypatch.setattr(sources, "read", failing)
+        monkeypatch.setattr(filters, "read", failing)
         with pytest.raises(TokenmillError, match="planted"):
             mill(corpus, shard_size="10kB")
         assert len(attempts) == len(set(attempts)) > 10, "a lasting fault is not retried"
@@ -45,14 +45,14 @@ class TestResumes:
         assert read_megatron(out) == byte_ids(TEXTS)
 
     def test_a_passing_fault_is_retried(self, mill, corpus, out, monkeypatch):
-        read, faults = sources.read, [TransientError("planted")]
+        read, faults = filters.read, [TransientError("planted")]
 
         def flaky(job, shard):
             if faults:
                 raise faults.pop()
             return read(job, shard)
 
-        monkeypatch.setattr(sources, "read", flaky)
+        monkeypatch.setattr(filters, "read", flaky)
         mill(corpus)
         assert not faults
         assert read_megatron(out) == byte_ids(TEXTS)

@@ -13,7 +13,7 @@ from tests.helpers.http_servers import GoogleHandler, serving
 from tests.helpers.layout import store_entries
 from tests.helpers.s3_server import KEY, SECRET, s3_server
 from tests.helpers.source_files import SHAPES, job_for, jsonl, put, rows_of
-from tokenmill.engine.core.errors import StaleStateError, TokenmillError, TransientError
+from tokenmill.engine.core.errors import TokenmillError, TransientError
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sources.download import fetch
 from tokenmill.engine.sources.listing.source import list_source
@@ -67,9 +67,7 @@ def test_two_versions_are_never_spliced(web, read, no_waiting):
         return "hang up"
 
     web.files["/a.jsonl"], web.faults = DATA, [replace_it]
-    with pytest.raises(StaleStateError):
-        read(f"{web.url}/a.jsonl")
-    assert all(text.startswith("DOCUMENT") for text in read(f"{web.url}/a.jsonl").texts)
+    assert read(f"{web.url}/a.jsonl").texts == [text.replace("Document", "DOCUMENT") for text in TEXTS]
 
 
 def test_a_file_without_a_version_is_fetched_every_time(web, read):
@@ -173,6 +171,7 @@ def test_download_then_build_without_a_network(mill, tmp_path, no_waiting):
         mill(f"{web.url}/other.jsonl")
 
 
+@pytest.mark.prefect
 def test_streaming_keeps_nothing_and_stops_at_the_limit(web, mill, tmp_path):
     web.files["/a.jsonl"] = DATA * 800
     manifest = mill(f"{web.url}/a.jsonl", streaming=True, limit=150, shard_size="20kB")

@@ -1,4 +1,4 @@
-"""Globs, the same for every place: `*`, `?` and `[...]` within a name, and `**` for any folders."""
+"""Globs, the same for every backend: `*`, `?` and `[...]` within a name, and `**` for any folders."""
 
 import glob
 import re
@@ -39,7 +39,7 @@ def _fits(name: str, part: str) -> bool:
 
 def matches(parts: Parts, pattern: Parts) -> bool:
     if not pattern or not parts:
-        return not parts and all(each == "**" for each in pattern)
+        return not parts and all(part == "**" for part in pattern)
     if pattern[0] == "**":
         return matches(parts, pattern[1:]) or matches(parts[1:], pattern)
     return _fits(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
@@ -62,5 +62,5 @@ def may_hold_matches(folder: Parts, pattern: Parts) -> bool:
 def is_hidden(name: str, pattern: Parts) -> bool:
     """As in a shell, only a pattern that starts with a dot asks for a name that does."""
     if name.startswith("."):
-        return not any(each.startswith(".") and fnmatchcase(name, each) for each in pattern)
+        return not any(part.startswith(".") and fnmatchcase(name, part) for part in pattern)
     return name in _CLUTTER and name not in pattern

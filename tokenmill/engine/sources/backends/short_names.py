@@ -51,7 +51,8 @@ def copies_of(name: str) -> str:
 def advice_for(path: str) -> str:
     """What to say of a local path that does not exist."""
     if known := _PUBLISHED.get(path.lower()):
-        return f"For the Hub data set, name hf://datasets/{known.id}" + f" --config {known.config}" * bool(known.config)
+        config = f" --config {known.config}" if known.config else ""
+        return f"For the Hub data set, name hf://datasets/{known.id}{config}"
     if copies := copies_of(path):
         return f"If you mean the Hub data set: {copies}"
     looks_like_id = path.count("/") == 1 and "." not in path and not path.startswith(("/", "~"))

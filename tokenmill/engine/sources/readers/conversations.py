@@ -7,7 +7,7 @@ import msgspec
 Message = dict[str, Any]
 
 ROLES = ("system", "user", "assistant", "tool")
-MOST_MESSAGES = 10_000
+MAX_MESSAGES = 10_000
 _SHAREGPT_ROLES = {
     **dict(zip(ROLES, ROLES, strict=True)),
     "human": "user",
@@ -42,8 +42,8 @@ def read_conversation(record: Any) -> Conversation:
         turns = _side(record["prompt"], "user") + _side(record["completion"], "assistant")
     else:
         raise BadConversation('it has no "messages", no "conversations", and no "prompt" with "completion"')
-    if len(turns) > MOST_MESSAGES:
-        raise BadConversation(f"it has {len(turns):,} messages, and the limit is {MOST_MESSAGES:,}")
+    if len(turns) > MAX_MESSAGES:
+        raise BadConversation(f"it has {len(turns):,} messages, and the limit is {MAX_MESSAGES:,}")
 
     messages = list(map(_message, turns))
     system = record.get("system")
