@@ -42,7 +42,7 @@ class TokenizeSettings(StoreSettings, frozen=True):
     keep_blank: str
     paired: bool
     spared: HeldOutShares | None
-    """The documents that dropout spares. Without dropout, the split changes no ids."""
+    """The documents that dropout spares. Without it, the split changes no ids."""
 
     @classmethod
     def of(cls, job: Job, /, **derived: Any) -> Self:

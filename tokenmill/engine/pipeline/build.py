@@ -3,7 +3,6 @@
 from collections import deque
 from typing import Any
 
-from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.pipeline import finish
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.download import list_sources
@@ -34,7 +33,7 @@ def _stages(context: Context) -> Manifest:
     resolve(context)
     prepare_splitter(context, listings)
     job, runner, totals = context.job, context.runner, TokenizeTotals(context.job, listings)
-    slices = tokenize(context, totals, shard(context, listings, TokenizeSettings.of(job).identity))
+    slices = tokenize(context, totals, shard(context, listings, totals.settings.identity))
     if context.output.previous.is_current(totals.key):
         # The output needs nothing. A damaged store is mended, but one that was cleaned away stays away.
         if context.cache.is_warm:

@@ -1,35 +1,27 @@
 """Load or train Punkt, if the recipe splits sentences with it."""
 
 from dataclasses import replace
-from functools import partial
 
-from tokenmill.engine import sources
-from tokenmill.engine.core.step import Call
-from tokenmill.engine.encode.sentences import punkt
+from tokenmill.engine.encode.sentences.punkt import PunktSettings, load_pretrained, sample_for_punkt, train_punkt
+from tokenmill.engine.encode.settings import HeldOutShares
+from tokenmill.engine.encode.training.passages import PassageSettings
 from tokenmill.engine.pipeline.context import Context
-from tokenmill.engine.pipeline.shard import shard
-from tokenmill.engine.sources import Listing, Shard
+from tokenmill.engine.pipeline.train import map_shards
+from tokenmill.engine.sources import Listing
 
 
 def prepare_splitter(context: Context, listings: list[Listing]) -> None:
-    recipe = context.job.recipe
-    if recipe.splitter == "punkt":
-        saved = (
-            _train(context, listings)
-            if recipe.train_punkt
-            else context.runner.run(punkt.pretrained.call("Punkt", context.job))
-        )
-        context.job = replace(context.job, punkt=saved.key)
-
-
-def _train(context: Context, listings: list[Listing]) -> punkt.Saved:
     job = context.job
-
-    def describe(piece: Shard) -> Call[punkt.Saved]:
-        call = punkt.sample_shard.call(f"sample {piece.label} for Punkt", job, piece)
-        call.after = partial(sources.release, piece)
-        return call
-
-    context.reporter.begin("Training Punkt")
-    samples = [saved.key for _, saved in context.runner.map(shard(context, listings), describe)]
-    return context.runner.run(punkt.train.call("Punkt", job, samples))
+    if job.recipe.splitter != "punkt":
+        return
+    if job.recipe.train_punkt:
+        context.reporter.begin("Training Punkt")
+        # Held-out documents count too, or a new split would change the sentences and tokenize everything again.
+        reading = PassageSettings.of(job, held_out=HeldOutShares())
+        samples = map_shards(
+            context, listings, lambda shard: sample_for_punkt.call(f"sample {shard.label} for Punkt", reading, shard)
+        )
+        call = train_punkt.call("Punkt", PunktSettings.of(job), [sample.key for sample in samples])
+    else:
+        call = load_pretrained.call("Punkt", PunktSettings.of(job), job.recipe.language)
+    context.job = replace(job, punkt=context.runner.run(call).key)

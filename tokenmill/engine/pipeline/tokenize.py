@@ -22,7 +22,7 @@ def tokenize(context: Context, totals: TokenizeTotals, shards: Iterable[Shard]) 
             reporter.advance(shard.progress)
 
         share = min(1.0, max(shard.size, shard.progress) / max(total, 1))
-        call = tokenize_shard.call(shard.label, job, shard, share=share)
+        call = tokenize_shard.call(shard.label, totals.settings, shard, job.recipe.on_bad_record, share=share)
         call.after, call.pins = after, [notes.path_of(job.folders, shard.identity)]
         return call
 

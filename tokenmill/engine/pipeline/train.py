@@ -1,13 +1,18 @@
 """Train: make the SentencePiece models that the recipe does not name."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from tokenmill.engine import sources
 from tokenmill.engine.core.step import Call, Result
-from tokenmill.engine.encode.training import model, sampling
+from tokenmill.engine.encode.settings import HeldOutShares
+from tokenmill.engine.encode.training import model
+from tokenmill.engine.encode.training.passages import PassageSettings, Saved
+from tokenmill.engine.encode.training.sampling import count_passages, max_draw, sample_passages
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.download import list_sources
 from tokenmill.engine.pipeline.shard import shard
@@ -34,51 +39,46 @@ def train(context: Context, listings: list[Listing]) -> None:
     if not recipe.trained_columns:
         return
     context.reporter.begin("Training the tokenizer")
-    counts = _count(context, listings)
-    samples = list(_sample(context, listings, counts))
+    reading = PassageSettings.of(job, held_out=HeldOutShares.of(recipe))
+    counts = map_shards(context, listings, lambda piece: count_passages.call(f"count {piece.label}", reading, piece))
+    # By shard and column: the passages of all earlier shards. The last row has the totals.
+    before = np.cumsum([[0] * len(recipe.columns), *(counted.passages for counted in counts)], axis=0)
+    models = [model.model_settings(job, columns) for columns in recipe.trained_columns]
+    totals = {settings.columns: int(before[-1].take(settings.columns).sum()) for settings in models}
+    below = np.zeros(len(recipe.columns))
+    for settings in models:
+        size = sum(counted.sizes[column] for counted in counts for column in settings.columns)
+        below.put(settings.columns, max_draw(settings, totals[settings.columns], size))
+    starts = iter(before.tolist())
 
-    def describe(columns: tuple[int, ...]) -> Call[model.Trained]:
-        label = " and ".join(recipe.columns[column] for column in columns)
-        return model.train_model.call(f"tokenizer for {label}", job, samples, columns)
+    def sample(piece: Shard) -> Call[Saved]:
+        label = f"sample {piece.label}"
+        return sample_passages.call(label, reading, piece, recipe.training_seed, next(starts), below.tolist())
+
+    samples = [saved.key for saved in map_shards(context, listings, sample)]
+
+    def describe(settings: model.ModelSettings) -> Call[model.Trained]:
+        label = " and ".join(recipe.columns[column] for column in settings.columns)
+        return model.train_model.call(f"tokenizer for {label}", settings, samples)
 
     paths = [""] * len(recipe.columns)
-    for columns, trained in context.runner.map(recipe.trained_columns, describe):
-        total = sum(counted.passages[column] for counted in counts for column in columns)
+    for settings, trained in context.runner.map(models, describe):
+        total = totals[settings.columns]
         share = "all" if trained.passages == total else f"a seeded sample of {trained.passages:,} of"
         context.notes.append(
-            f"The {describe(columns).label} has {trained.pieces:,} pieces, learnt from {share} {total:,} sentences."
+            f"The {describe(settings).label} has {trained.pieces:,} pieces, learnt from {share} {total:,} sentences."
         )
-        for column in columns:
-            paths[column] = str(sampling.training_folder(job) / trained.name)
+        for column in settings.columns:
+            paths[column] = str(job.folders.cache / trained.path)
     context.job = replace(job, trained=tuple(paths))
 
 
-def _releasing(piece: Shard, call: Call[Result]) -> Call[Result]:
-    call.after = partial(sources.release, piece)
-    return call
+def map_shards(context: Context, listings: list[Listing], describe: Callable[[Shard], Call[Result]]) -> list[Result]:
+    """Run a task that reads each shard, and free the shard's place in the spool when it ends."""
 
+    def releasing(piece: Shard) -> Call[Result]:
+        call = describe(piece)
+        call.after = partial(sources.release, piece)
+        return call
 
-def _count(context: Context, listings: list[Listing]) -> list[sampling.Counted]:
-    results = context.runner.map(
-        shard(context, listings),
-        lambda piece: _releasing(piece, sampling.count_passages.call(f"count {piece.label}", context.job, piece)),
-    )
-    return [counted for _, counted in results]
-
-
-def _sample(context: Context, listings: list[Listing], counts: list[sampling.Counted]) -> Iterator[str]:
-    recipe = context.job.recipe
-    columns = range(len(recipe.columns))
-    before = [[0 for _ in columns]]
-    for counted in counts:
-        before.append([before[-1][column] + counted.passages[column] for column in columns])
-    sizes = [sum(counted.sizes[column] for counted in counts) for column in columns]
-    below = sampling.chances(recipe, before[-1], sizes)
-    shards = zip(shard(context, listings), before, strict=False)
-    for _, sampled in context.runner.map(
-        shards,
-        lambda item: _releasing(
-            item[0], sampling.sample_shard.call(f"sample {item[0].label}", context.job, *item, below)
-        ),
-    ):
-        yield sampled.name
+    return [result for _, result in context.runner.map(shard(context, listings), releasing)]

@@ -10,7 +10,7 @@ from sentencepiece import SentencePieceProcessor
 from tests.helpers.builds import read_json, read_megatron, run_cli, sample_texts, stage_counts, write_jsonl
 from tests.helpers.layout import PRIVATE
 from tokenmill import Recipe, TokenmillError
-from tokenmill.engine.encode.training.passages import LONGEST, cut
+from tokenmill.engine.encode.training.passages import MAX_PASSAGE_SIZE, cut
 from tokenmill.train import train_tokenizer
 
 
@@ -44,7 +44,7 @@ def write_pairs(folder, count=300):
 def test_cutting_loses_nothing_but_the_spaces_that_it_cuts_at(runs):
     text = "".join(character * count for character, count in runs).encode()
     passages = list(cut(text))
-    assert max(map(len, passages)) <= LONGEST
+    assert max(map(len, passages)) <= MAX_PASSAGE_SIZE
     assert "".join(passage.decode() for passage in passages).replace(" ", "") == text.decode().replace(" ", "")
     assert len(text) - sum(map(len, passages)) < len(passages)
 
@@ -65,7 +65,7 @@ def test_the_seed_chooses_the_sample(train, tmp_path):
 
 
 def test_the_sample_shrinks_to_fit_in_memory_and_spans_the_input(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.encode.training.sampling.MEMORY", 100_000)
+    monkeypatch.setattr("tokenmill.engine.encode.training.model.MEMORY", 100_000)
     marks = [chr(0x4E00 + number) for number in range(3000)]
     [model] = train(write_jsonl(tmp_path / "a.jsonl", marks), vocab_size=5000, coverage=1, shard_size="20KB")
     seen = [marks.index(piece) for piece in pieces(model) if piece in marks]
@@ -103,6 +103,7 @@ def test_ids_and_options(train, tmp_path):
     assert "▁of▁the" in other and not any("20" in piece for piece in other) and "<0x00>" not in other
 
 
+@pytest.mark.prefect
 def test_a_translation_build_trains_once(mill, tmp_path):
     source, target, sides = write_pairs(tmp_path)
     options = {"tokenizer": None, "target": target, "vocab_size": 700}

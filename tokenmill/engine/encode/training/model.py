@@ -11,21 +11,38 @@ from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.core.files import checksum, encode_checked, write_atomically
 from tokenmill.engine.core.step import StepResult, step
-from tokenmill.engine.encode.training import sampling
+from tokenmill.engine.encode.training.sampling import SampleSettings, draw_sample
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.training import DEFAULT_VOCAB_SIZE, RESERVED_PIECES
 from tokenmill.engine.storage import cache
 
+MEMORY = 600_000_000
+"""What the trainer may use."""
+_RECORD = "models"
+"""Lists the checksums of those that `publish` has written."""
+
 
 class Trained(StepResult):
-    name: str
-    """Of the file in `training_folder`: the checksum of its content, and .model."""
+    path: str
+    """From the cache folder. The file is named for the checksum of its content."""
     pieces: int
     passages: int
 
 
-def trainer_options(recipe: Recipe, columns: tuple[int, ...]) -> dict[str, Any]:
+class ModelSettings(SampleSettings, frozen=True):
+    options: dict[str, Any]
+    trainer_version: str
+
+
+def model_settings(job: Job, columns: tuple[int, ...]) -> ModelSettings:
+    options = _trainer_options(job.recipe, columns)
+    return ModelSettings.of(
+        job, columns=columns, memory=MEMORY, options=options, trainer_version=version("sentencepiece")
+    )
+
+
+def _trainer_options(recipe: Recipe, columns: tuple[int, ...]) -> dict[str, Any]:
     languages = [f"<{source.language}>" for source in recipe.sources if source.language]
     controls = dict.fromkeys(recipe.control_symbol + languages)
     own_size = recipe.target_vocab_size if columns == (1,) else None
@@ -47,35 +64,26 @@ def trainer_options(recipe: Recipe, columns: tuple[int, ...]) -> dict[str, Any]:
     }
 
 
-def settings(recipe: Recipe, columns: tuple[int, ...]) -> tuple[object, ...]:
-    """All that decides a model, besides the sampled passages."""
-    limits = recipe.training_sample, sampling.MEMORY
-    return sampling.VERSION, version("sentencepiece"), columns, limits, trainer_options(recipe, columns)
-
-
 @step("train")
-def train_model(job: Job, samples: list[str], columns: tuple[int, ...]) -> Trained:
+def train_model(settings: ModelSettings, samples: list[str]) -> Trained:
     import sentencepiece
 
-    passages = sampling.draw_sample(job, samples, columns)
+    passages = draw_sample(settings, samples)
     count, size = len(passages), sum(map(len, passages))
     if not passages:
         raise TokenmillError("The training split has no text to train a tokenizer on. Check the sources and --field.")
     written = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=_draining(passages),
-            model_writer=written,
-            minloglevel=2,
-            **trainer_options(job.recipe, columns),
+            sentence_iterator=_draining(passages), model_writer=written, minloglevel=2, **settings.options
         )
     except (RuntimeError, ValueError) as error:
         raise TokenmillError(_explain(str(error))) from None
     model = written.getvalue()
-    path = sampling.training_folder(job) / f"{checksum(model)}.model"
-    write_atomically(path, model, durable=True)
+    name = f"training/v1/{checksum(model)}.model"
+    write_atomically(path := settings.folders.cache / name, model, durable=True)
     pieces = sentencepiece.SentencePieceProcessor(model_proto=model).get_piece_size()
-    return Trained(name=path.name, pieces=pieces, passages=count, size=size, signatures=job.folders.signatures(path))
+    return Trained(path=name, pieces=pieces, passages=count, size=size, signatures=settings.folders.signatures(path))
 
 
 def _draining(passages: list[bytes]) -> Iterator[bytes]:
@@ -112,15 +120,10 @@ def publish(folders: Folders, models: Mapping[Path, Path]) -> None:
             cache.discard(cached)
             raise StaleStateError("a trained model was damaged")
         if not path.exists() or path.read_bytes() != model:
-            write_atomically(
-                _record(folders), encode_checked([*_published(folders), cached.stem]).encode(), durable=True
-            )
+            record = encode_checked([*_published(folders), cached.stem])
+            write_atomically(folders.private / _RECORD, record.encode(), durable=True)
             write_atomically(path, model, durable=True)
 
 
-def _record(folders: Folders) -> Path:
-    return folders.private / "models"
-
-
 def _published(folders: Folders) -> list[str]:
-    return read_checked(_record(folders), list[str]) or []
+    return read_checked(folders.private / _RECORD, list[str]) or []

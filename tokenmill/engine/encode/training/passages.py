@@ -1,49 +1,60 @@
-"""The training split's text, in stretches that SentencePiece accepts."""
+"""The training split's text, in passages of a length that SentencePiece accepts."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenmill.engine import filters
-from tokenmill.engine.core.splits import held_out
-from tokenmill.engine.encode.shard import refuse_unless_skipping
-from tokenmill.engine.encode.units import combine_hashes, hash_texts
-from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.recipe.job import Job
+from tokenmill.engine.core.step import StepResult
+from tokenmill.engine.encode.settings import HeldOutShares
+from tokenmill.engine.encode.shard import check_rejects
+from tokenmill.engine.recipe.settings import Settings
 from tokenmill.engine.sources import Shard
+from tokenmill.engine.storage import store
 
 # SentencePiece silently skips a sentence of over 4,192 bytes, and one that holds its mark for unknown characters.
-LONGEST = 4_000
+MAX_PASSAGE_SIZE = 4_000
 _UNKNOWN_MARK = "▅"
 
 
-def settings(recipe: Recipe) -> tuple[object, ...]:
-    """All that decides a shard's passages, besides its records."""
-    held = (recipe.validation, recipe.test, recipe.split_seed) if recipe.validation or recipe.test else None
-    return held, recipe.on_bad_record, recipe.trained_columns
+class PassageSettings(Settings, frozen=True):
+    paired: bool
+    on_bad_record: str
+    held_out: HeldOutShares
 
 
-def read_passages(job: Job, shard: Shard) -> Iterator[list[list[bytes]]]:
+class Saved(StepResult):
+    key: str
+    """In the store."""
+
+
+def save(settings: Settings, content: object, size: int = 0) -> Saved:
+    key = store.save_array(settings, np.frombuffer(msgspec.msgpack.encode(content, order="deterministic"), np.uint8))
+    return Saved(key=key, size=size, signatures=settings.folders.signatures(store.path_of(settings, key)))
+
+
+def load(settings: Settings, key: str, kind: Any) -> Any:
+    return msgspec.msgpack.decode(store.load_array(settings, key, np.uint8).data, type=kind)
+
+
+def read_passages(settings: PassageSettings, shard: Shard) -> Iterator[list[list[bytes]]]:
     """For each batch of records: every column's passages."""
-    recipe = job.recipe
     for records in filters.read(shard):
-        refuse_unless_skipping(job, shard, records.rejects)
+        check_rejects(shard, records.rejects, settings.on_bad_record)
         if shard.split not in (None, "train"):
             continue
-        columns = records.columns
-        present = np.array([list(map(bool, column)) for column in columns], bool)
-        if recipe.paired:
+        present = np.array([list(map(bool, column)) for column in records.columns], bool)
+        if settings.paired:
             present &= present.all(axis=0)
-        if recipe.validation or recipe.test:
-            hashes = combine_hashes([hash_texts(list(map(str.encode, column))) for column in columns])
-            for taken in held_out(hashes, recipe.validation, recipe.test, recipe.split_seed).values():
-                present &= ~taken
-        yield [_passages(column, kept.tolist()) for column, kept in zip(columns, present, strict=True)]
+        present &= ~settings.held_out.marks(records.columns)
+        yield [_passages(column, kept.tolist()) for column, kept in zip(records.columns, present, strict=True)]
 
 
 def _passages(texts: list[str], kept: list[bool]) -> list[bytes]:
     encoded = [text.replace(_UNKNOWN_MARK, " ").encode() for text, keep in zip(texts, kept, strict=True) if keep]
-    if max(map(len, encoded), default=0) <= LONGEST:
+    if max(map(len, encoded), default=0) <= MAX_PASSAGE_SIZE:
         return encoded
     return [passage for text in encoded for passage in cut(text)]
 
@@ -51,11 +62,11 @@ def _passages(texts: list[str], kept: list[bool]) -> list[bytes]:
 def cut(text: bytes) -> Iterator[bytes]:
     """Cut at a space, which the trainer puts back before each sentence, or failing that between characters."""
     start = 0
-    while len(text) - start > LONGEST:
-        stop = text.rfind(b" ", start + LONGEST // 2, start + LONGEST)
+    while len(text) - start > MAX_PASSAGE_SIZE:
+        stop = text.rfind(b" ", start + MAX_PASSAGE_SIZE // 2, start + MAX_PASSAGE_SIZE)
         spaced = stop >= 0
         if not spaced:
-            stop = start + LONGEST
+            stop = start + MAX_PASSAGE_SIZE
             while text[stop] & 0xC0 == 0x80:
                 stop -= 1
         yield text[start:stop]

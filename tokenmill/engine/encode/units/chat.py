@@ -59,7 +59,7 @@ class Conversations(UnitKind, frozen=True):
         if job.recipe.chat_template:
             job = replace(job, chat_template=read_template(Path(job.recipe.chat_template).expanduser()))
         if cls.of(job).renderer(job.tokenizer).prints_date and job.recipe.chat_date is None:
-            job = replace(job, recipe=job.recipe.model_copy(update={"chat_date": date_of(job.folders)}))
+            job = job.with_options(chat_date=date_of(job.folders))
         return job
 
     def renderer(self, tokenizer: Tokenizer) -> Renderer:

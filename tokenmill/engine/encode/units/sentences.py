@@ -77,7 +77,7 @@ KIND = Sentences
 
 def _encode(encoder: Encoder, data: Array, starts: Array, stops: Array, held_out: Array | None) -> Encoded:
     """One long document may have millions of sentences, and each takes a hundred bytes while it is encoded."""
-    ids, has_control, bad = [], [], {}
+    ids, has_control, bad = [], [], dict[int, str]()
     for first in range(0, max(1, len(starts)), _SENTENCES_PER_CALL):
         chosen = slice(first, first + _SENTENCES_PER_CALL)
         texts = _slices(data, starts[chosen], stops[chosen])

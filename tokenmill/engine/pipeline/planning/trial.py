@@ -14,6 +14,7 @@ from tokenmill.engine.core.ledger import Ledger
 from tokenmill.engine.core.runner import InlineRunner
 from tokenmill.engine.core.splits import FileSet, Stream
 from tokenmill.engine.encode.sentences.punkt import with_punkt
+from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.encode.shard import ShardTokenizer
 from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output.assign_files import RowRange
@@ -84,15 +85,14 @@ def _tokenize(
         sampled = sample(job, source, part, size)
         reading, seconds = time.process_time() - began, []
         texts = (text for _, records in sampled.parts for text in records.columns[0] if text)
-        with store.new_entry(aside, key := store.scratch_key("trial", source, split)) as entry:
-            tokenizer = ShardTokenizer(
-                with_punkt(aside, islice(texts, _TEXTS_FOR_PUNKT)), key, sampled.inflated, 0, entry
-            )
+        settings = TokenizeSettings.of(with_punkt(aside, islice(texts, _TEXTS_FOR_PUNKT)))
+        with store.new_entry(settings, key := store.scratch_key("trial", source, split)) as entry:
+            tokenizer = ShardTokenizer(settings, key, 0, entry, job.recipe.on_bad_record)
             for shard, records in sampled.parts:
                 began = time.process_time()
                 tokenizer.add(shard, records)
                 seconds.append(time.process_time() - began)
-            stored = tokenizer.finish()
+            stored = tokenizer.finish(sampled.inflated)
 
         scale, counts = max(1, total / sampled.listed) if sampled.listed else 1, Counter(stored.counts)
         trial.exact &= scale < 1 + 1e-9
@@ -107,7 +107,7 @@ def _tokenize(
             scale, trial.exact = most / stored.documents, False
         # The first batches pay for loading code and filling caches, which a build does only once.
         trial.read["seconds"] += (reading + float(np.median(seconds or 0)) * len(seconds)) * scale
-        trial.read["bytes"] += store.path_of(aside, key).stat().st_size * scale
+        trial.read["bytes"] += store.path_of(settings, key).stat().st_size * scale
         yield DocSlice(entry=key, source=source, stream=stream, documents=stored.documents, tokens=stored.tokens), scale
 
 
