@@ -95,7 +95,9 @@ def test_a_given_tokenizer_must_have_the_languages(mill, tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", sample_texts(20))
     symbols = {"control_symbol": ["<de>"], "user_symbol": ["<fr>"]}
     mill(source, tokenizer=None, vocab_size=600, out=tmp_path / "trained", **symbols)
-    sources = [{"path": source, "language": language} for language in ("de", "fr", "ru")]
+    sources = [
+        {"path": write_jsonl(tmp_path / f"{code}.jsonl", [code]), "language": code} for code in ("de", "fr", "ru")
+    ]
     with pytest.raises(TokenmillError, match=r"lacks <ru>\."):
         mill(sources, tokenizer=tmp_path / "trained/tokenizer", format="nemo-tar")
 

@@ -131,6 +131,10 @@ class Ragged:
     def __getitem__(self, index: int) -> Array:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
 
+    def sliced(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def take(self, indices: Array) -> "Ragged":
         lengths = self.lengths[indices]
         return Ragged.from_lengths(gather(self.values, self.offsets[:-1][indices], lengths), lengths)

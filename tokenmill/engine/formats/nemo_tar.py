@@ -157,9 +157,9 @@ def _missing_language_symbols(job: Job) -> list[str]:
     symbols = sorted({f"<{source.language}>" for source in job.recipe.sources if source.language})
     folder = Path(job.tokenizer.folder)
     # NeMo adds the symbols to its byte-level tokenizer itself.
-    if not symbols or (card := TokenizerInfo.read(folder)).kind == "bytes":
+    if not symbols or (info := TokenizerInfo.read(folder)).kind == "bytes":
         return []
-    return [name for name in symbols if name not in card.controls and reference_in(folder, True).id_of(name) is None]
+    return [name for name in symbols if name not in info.controls and reference_in(folder, True).id_of(name) is None]
 
 
 def _tar_header(name: bytes, size: int) -> bytes:
@@ -202,7 +202,7 @@ class NemoTarReader(BlockReader):
         return StoredRows.of_sides(list(map(of_table, arrays)), real=real.values.view(bool))
 
 
-def _before_padding(ids: Array, pad: int) -> Array:
+def _before_padding(ids: Array, pad: int | None) -> Array:
     """1 up to each row's last id that is not `pad`."""
     return np.logical_or.accumulate(ids[:, ::-1] != pad, axis=1)[:, ::-1].astype(np.uint8)
 

@@ -33,11 +33,11 @@ def _array_head(key: str, rows: int, width: int) -> bytes:
 
 
 def dump(arrays: dict[str, Array]) -> list[bytes | memoryview]:
-    """The pickle, in pieces that share the arrays' memory."""
-    pieces: list[bytes | memoryview] = [_START]
+    """The pickle, in chunks that share the arrays' memory."""
+    chunks: list[bytes | memoryview] = [_START]
     for key, array in arrays.items():
-        pieces += _array_head(key, *array.shape), array.reshape(-1).view(np.uint8).data, _AFTER_DATA
-    return [*pieces, _END]
+        chunks += _array_head(key, *array.shape), array.reshape(-1).view(np.uint8).data, _AFTER_DATA
+    return [*chunks, _END]
 
 
 def load(data: Array, keys: Sequence[str]) -> list[Array]:

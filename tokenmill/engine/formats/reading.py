@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.formats.ragged import interleave, rows_of
+from tokenmill.engine.formats.ragged import interleave
 from tokenmill.engine.formats.trace import Trace
 from tokenmill.engine.recipe.specs import plug_in
 from tokenmill.engine.storage.manifest import Manifest, PartRecord
@@ -50,24 +50,24 @@ class StoredRows:
         return cls(interleave(sides), segments=segments, **others)
 
     @classmethod
-    def join(cls, parts: Sequence["StoredRows"]) -> "StoredRows":
-        if len(parts) == 1:
-            return parts[0]
+    def join(cls, chunks: Sequence["StoredRows"]) -> "StoredRows":
+        if len(chunks) == 1:
+            return chunks[0]
         joined: dict[str, Any] = {}
-        for name, value in vars(parts[0]).items():
+        for name, value in vars(chunks[0]).items():
             if value is not None:
-                values = [getattr(part, name) for part in parts]
+                values = [getattr(chunk, name) for chunk in chunks]
                 joined[name] = Ragged.join(values) if isinstance(value, Ragged) else np.concatenate(values)
         return cls(**joined)
 
     def sliced(self, start: int, stop: int) -> "StoredRows":
         flat = slice(self.ids.offsets[start], self.ids.offsets[stop])
-        parts: dict[str, Any] = {
-            name: rows_of(value, start, stop) if isinstance(value, Ragged) else value[flat]
+        fields: dict[str, Any] = {
+            name: value.sliced(start, stop) if isinstance(value, Ragged) else value[flat]
             for name, value in vars(self).items()
             if value is not None
         }
-        return StoredRows(**parts)
+        return StoredRows(**fields)
 
 
 class Reader(ABC):
@@ -163,16 +163,16 @@ class BlockReader(Reader):
         self.expect(self.borders[-1] == len(self), self.path, f"it holds {self.borders[-1]:,} rows, not {len(self):,}")
 
     def _read(self, start: int, stop: int) -> StoredRows:
-        parts = []
+        chunks = []
         while start < stop:
             block = int(np.searchsorted(self.borders, start, side="right")) - 1
             latest = self._latest
             if latest is None or latest[0] != block:
                 latest = self._latest = block, self._decode(block)
             first, end = self.borders[block], min(stop, self.borders[block + 1])
-            parts.append(latest[1].sliced(start - first, end - first))
+            chunks.append(latest[1].sliced(start - first, end - first))
             start = end
-        return StoredRows.join(parts)
+        return StoredRows.join(chunks)
 
 
 def damaged(path: Path, problem: str) -> TokenmillError:

@@ -124,7 +124,7 @@ def group_placements(placements: Iterable[Placement]) -> Iterator[list[Placement
 
 
 @step("merge", scope="never")
-def place(folders: Folders, placements: list[Placement]) -> Merged:
+def place_blocks(folders: Folders, placements: list[Placement]) -> Merged:
     with ExitStack() as stack:
         descriptors = {}
         for path, size in {placement.path: placement.file_size for placement in placements}.items():

@@ -61,7 +61,7 @@ def cut_documents(documents: Documents, length: int) -> Array:
 
 
 def side_by_side(*columns: Array) -> Ragged:
-    """For each index, the columns' spans in turn. Empty ones are left out, except in the first column of text."""
+    """For each index, the columns' spans in order. Empty ones are left out, except in the first column of text."""
     kept = [column["length"] > 0 for column in columns]
     for mask, column in zip(kept, columns, strict=True):
         # That span is what counts a document as written, even if it is empty.
@@ -69,10 +69,10 @@ def side_by_side(*columns: Array) -> Ragged:
             mask[:] = True
             break
     offsets = offsets_of(np.sum(kept, axis=0, dtype=np.int32))
-    out, places = np.empty(offsets[-1], RAW_SPAN), offsets[:-1].copy()
+    out, positions = np.empty(offsets[-1], RAW_SPAN), offsets[:-1].copy()
     for mask, column in zip(kept, columns, strict=True):
-        out[places[mask]] = column.view(RAW_SPAN)[mask]
-        places += mask
+        out[positions[mask]] = column.view(RAW_SPAN)[mask]
+        positions += mask
     return Ragged(out.view(SPAN), offsets)
 
 
@@ -100,9 +100,8 @@ class Rows:
         return row_sums(self.spans, "length")
 
     def sliced(self, start: int, stop: int) -> "Rows":
-        offsets = self.spans.offsets[start : stop + 1]
-        spans = Ragged(self.spans.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-        return Rows(self.window, spans, batches=None if self.batches is None else self.batches[start:stop])
+        batches = None if self.batches is None else self.batches[start:stop]
+        return Rows(self.window, self.spans.sliced(start, stop), batches=batches)
 
     def only(self, where: Array) -> "Rows":
         """The same rows with just the spans that `where` picks."""

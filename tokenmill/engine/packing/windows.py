@@ -96,12 +96,12 @@ class OpenDocuments:
     """Some documents of each of several slices, and on demand their tokens."""
 
     def __init__(self, settings: StoreSettings, chosen: Iterable[tuple[OpenSlice, slice]]) -> None:
-        self._settings, parts = settings, []
+        self._settings, loaded = settings, []
         self._spans: list[tuple[str, Array, Array]] = []
         for opened, which in chosen:
-            parts.append(opened.documents(which))
-            self._spans.append((opened.doc_slice.entry, opened.starts(which), parts[-1].lengths))
-        self.documents = Documents.join(parts)
+            loaded.append(opened.documents(which))
+            self._spans.append((opened.doc_slice.entry, opened.starts(which), loaded[-1].lengths))
+        self.documents = Documents.join(loaded)
 
     @cached_property
     def tokens(self) -> Array:

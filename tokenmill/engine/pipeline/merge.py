@@ -5,7 +5,7 @@ import os
 from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.formats.base import Format
-from tokenmill.engine.output.merge import group_placements, lay_out, place
+from tokenmill.engine.output.merge import group_placements, lay_out, place_blocks
 from tokenmill.engine.output.staging import from_manifest_dir, stage_bytes
 from tokenmill.engine.output.support import SupportSettings, stage_support
 from tokenmill.engine.pipeline.context import Context
@@ -52,7 +52,7 @@ def _join(context: Context, format: Format, result: WriteResult) -> list[SetReco
     damaged = set()
     for group, merged in context.runner.map(
         group_placements(placements),
-        lambda group: place.call(f"{group[0].path} from byte {group[0].offset}", context.job.folders, group),
+        lambda group: place_blocks.call(f"{group[0].path} from byte {group[0].offset}", context.job.folders, group),
     ):
         for placement, checksum in zip(group, merged.checksums, strict=True):
             if checksum is None:
@@ -60,5 +60,5 @@ def _join(context: Context, format: Format, result: WriteResult) -> list[SetReco
             elif placement.size:
                 records[placement.path].blocks.append((placement.size, checksum))
     if damaged:
-        raise StaleStateError(f"staged parts of {min(damaged)} were damaged")
+        raise StaleStateError(f"staged blocks of {min(damaged)} were damaged")
     return sets

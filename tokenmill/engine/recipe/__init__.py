@@ -8,24 +8,14 @@ from tokenmill.engine.recipe import rules
 from tokenmill.engine.recipe.base import Options
 from tokenmill.engine.recipe.chat import ChatOptions
 from tokenmill.engine.recipe.inputs import FETCHING_OPTIONS, InputOptions, Source
-from tokenmill.engine.recipe.output import OutputOptions
 from tokenmill.engine.recipe.running import RunOptions
-from tokenmill.engine.recipe.shaping import ShapingOptions
 from tokenmill.engine.recipe.tokenizing import TokenizerOptions
 from tokenmill.engine.recipe.training import TrainingOptions
 from tokenmill.engine.recipe.unchecked import UncheckedRecipe
 
 __all__ = ["GROUPS", "Recipe", "Source"]
 
-GROUPS: tuple[type[Options], ...] = (
-    InputOptions,
-    TokenizerOptions,
-    OutputOptions,
-    ShapingOptions,
-    ChatOptions,
-    TrainingOptions,
-    RunOptions,
-)
+GROUPS: tuple[type[Options], ...] = UncheckedRecipe.__bases__[::-1]
 
 
 class Recipe(UncheckedRecipe):
@@ -36,10 +26,6 @@ class Recipe(UncheckedRecipe):
         rules.check(self)
         return self
 
-    def settings(self, *groups: type[Options]) -> dict[str, Any]:
-        """The values of whole groups of options, for cache keys."""
-        return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
-
     @property
     def is_trial(self) -> bool:
         """Whether it reads only some of its input."""
@@ -48,9 +34,10 @@ class Recipe(UncheckedRecipe):
         )
 
     def token_settings(self) -> dict[str, Any]:
-        """The same for two builds of which the later makes the earlier's tokens useless, as when an input is edited."""
+        """The options that decide the tokens. In the cache, a build replaces an earlier one with the same."""
         public = self.public()
-        settings = public.settings(InputOptions, TokenizerOptions, ChatOptions, TrainingOptions)
+        groups = InputOptions, TokenizerOptions, ChatOptions, TrainingOptions
+        settings = public.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
         settings["sources"] = sorted(source.model_dump_json(exclude={"weight"}) for source in public.sources)
         settings |= {"units": self.units, "splitter": self.splitter, "language": self.language}
         return {name: value for name, value in settings.items() if name not in FETCHING_OPTIONS}

@@ -29,7 +29,8 @@ class OutputOptions(Options):
     """Fill short rows up to --seq-len. On by default where the format has a mask, except for conversations."""
 
     files: int | None = Field(None, ge=1, le=100_000)
-    """Files per split. By default one for megatron and nanogpt, and otherwise up to about 1 GB each."""
+    """Files per split. By default one for megatron and nanogpt, and otherwise as many as keep each to about 1 GB,
+    or 128 MB for parquet."""
     held_out_files: int | None = Field(None, ge=1, le=100_000)
     """Files for each of the validation and test splits, if not as --files."""
     name: str = Field("data", pattern=r"^[^/\\\x00]+$", max_length=200)

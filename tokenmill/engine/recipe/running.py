@@ -13,7 +13,7 @@ _BUCKET_URL = re.compile(r"(s3|gs|gcs)://([\w.-]+(?:/[^?*#]*)?)", re.IGNORECASE)
 
 
 def bucket_url(location: str) -> str | None:
-    """The one spelling of a place in object storage, or None for any other location."""
+    """The one spelling of a URL in object storage, or None for any other location."""
     match = _BUCKET_URL.fullmatch(location)
     return f"{match[1].lower().replace('gcs', 'gs')}://{posixpath.normpath(match[2])}" if match else None
 

@@ -4,6 +4,7 @@ from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 from msgspec import Struct, structs
+from msgspec.structs import asdict
 
 from tokenmill.engine.core.files import key_of
 from tokenmill.engine.core.step import identity_of
@@ -34,7 +35,5 @@ class Settings(Struct, frozen=True, dict=True):
 
     @cached_property
     def identity(self) -> str:
-        values = structs.asdict(self).items()
-        return key_of(
-            type(self).__name__, {name: identity_of(value) for name, value in values if name not in self.not_in_key}
-        )
+        fields = {name: identity_of(value) for name, value in asdict(self).items() if name not in self.not_in_key}
+        return key_of(type(self).__name__, fields)  # Two formats may have the same fields.
