@@ -13,6 +13,8 @@ from click.testing import CliRunner
 from tests.helpers.builds import byte_ids, data_files, read_json, write_jsonl
 from tests.helpers.layout import PRIVATE
 from tokenmill.cli import tokenmill
+from tokenmill.engine.core.disk import read_checked
+from tokenmill.engine.core.files import encode_checked, key_of
 from tokenmill.loaders import TokenDataset
 
 RELEASED = Path(__file__).with_name("version-1")
@@ -96,3 +98,36 @@ def test_clean_frees_its_cache_and_keeps_the_rest(mill, out):
     run("verify", out)
     mill("corpus.jsonl", validation=0.2)
     assert data_files(out) == data_files(RELEASED / "out")
+
+
+def test_its_shared_cache_is_freed_once_no_folder_claims_it_and_the_users_files_stay(mill, out, tmp_path):
+    other, cache = shutil.copytree(out, tmp_path / "other"), (out / PRIVATE / "cache").rename(tmp_path / "cache")
+    (path,) = (cache / "claims").iterdir()
+    claim = read_checked(path, dict)
+    path.unlink()
+    for folder in (out, other):
+        (cache / "claims" / f"{folder.name}.claim").write_text(encode_checked(claim | {"home": f"../{folder.name}"}))
+    mine = write_jsonl(cache / "store" / "ab" / ("ab" * 16), ["Mine."])
+
+    def old_files():
+        return {path for name in ("store", "records", "inputs") for path in (cache / name).rglob("*") if path.is_file()}
+
+    before = old_files()
+    mill("corpus.jsonl", cache_dir=cache)
+    assert old_files() == before
+    mill("corpus.jsonl", cache_dir=cache, out=other)
+    assert old_files() == {mine}
+
+
+def test_a_commit_that_it_left_unfinished_is_finished(out):
+    built, moves = read_checked(out / PRIVATE / "built", dict), {}
+    (staging := out / PRIVATE / "staging" / "files").mkdir(parents=True)
+    for name in ("train/data_text_document.bin", "manifest.json"):
+        status = (out / name).rename(staging / key_of(name)).stat()
+        moves[name] = status.st_size, status.st_mtime_ns
+    (out / "old.bin").touch()
+    journal = {"built": built, "moves": moves, "removals": ["old.bin"], "set_aside": {}}
+    (out / PRIVATE / "journal").write_text(encode_checked(journal))
+    run("clean", out)
+    assert public_files(out) == public_files(RELEASED / "out")
+    run("verify", out)

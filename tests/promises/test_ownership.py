@@ -191,6 +191,13 @@ class TestTheUsersReplacement:
         run_cli("clean", out)
         assert kept_aside(out) == [mine]
 
+    @pytest.mark.parametrize("name", ["manifest.json", "report.html"])
+    def test_may_be_an_edit_of_a_file_that_no_manifest_lists(self, mill, corpus, out, name):
+        mill(corpus)
+        (out / name).write_bytes(edited := (out / name).read_bytes().replace(b"megatron", b"my notes"))
+        mill(corpus)
+        assert kept_aside(out) == [edited]
+
     def test_of_the_run_file_survives_a_build_with_nothing_to_do(self, mill, corpus, out):
         mill(corpus)
         (out / "run.json").write_text("mine")

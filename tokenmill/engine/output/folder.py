@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from tokenmill.engine.core.files import write_atomically
 from tokenmill.engine.output import commit, staging
+from tokenmill.engine.output.bucket_folder import BucketFolder
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
+from tokenmill.engine.storage.bucket import Bucket, BucketClaims
 from tokenmill.engine.storage.destination import Destination, LocalFolder
 from tokenmill.engine.storage.lock import Lock, hold_folder
 from tokenmill.engine.storage.manifest import MANIFEST, RUN
@@ -45,9 +47,6 @@ def open_output(folders: Folders, *, wait: bool = False, secrets: Mapping[str, s
         folders = staging.current(folders)
         destination: Destination = LocalFolder(folders)
         if folders.remote_out:
-            from tokenmill.engine.output.bucket_folder import BucketFolder
-            from tokenmill.engine.storage.bucket import Bucket, BucketClaims
-
             bucket = Bucket(folders.remote_out, secrets)
             lock.add_lease(BucketClaims(bucket, f"{PRIVATE_FOLDER}/claims"), bucket.url, wait=wait)
             destination = BucketFolder(bucket)

@@ -39,8 +39,9 @@ def commit(context: Context, totals: TokenizeTotals, manifest: Manifest, built: 
     context.notes[:0] = describe_changes(previous, journal)
     report = _make_report(context, totals, manifest, {path: staged_path(folders, path) for path in journal.moves})
     page = as_html(Path(folders.shown(folders.out)).name, report)
-    for name, content in {REPORT: page.encode(), RUN: encode_json(report.run), MANIFEST: encode_json(manifest)}.items():
-        stage_bytes(folders, name, content)
+    for name, content in {REPORT: page.encode(), MANIFEST: encode_json(manifest)}.items():
+        built.files[name].blocks = stage_bytes(folders, name, content).blocks
+    stage_bytes(folders, RUN, encode_json(report.run))  # Every run rewrites it, so no checksum would last.
     if folders.remote_out:
         _upload(context, journal)
     context.output.commit(journal)

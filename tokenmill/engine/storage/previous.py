@@ -26,8 +26,8 @@ from tokenmill.engine.storage.manifest import (
 )
 
 RECORD = f"{PRIVATE_FOLDER}/built"
-_MARKS = {MANIFEST: b'"format_version"', RUN: b'"flow_run"', REPORT: b"tokenmill"}
-"""No manifest has the checksums of these three, so they are known by what they say."""
+_MARKS = {MANIFEST: b'"tokenmill": ', RUN: b'"flow_run": ', REPORT: " · tokenmill report</title>".encode()}
+"""No manifest has the checksums of these three. Where the record lacks them too, they are known by what they say."""
 
 
 class Owned(Struct):
@@ -111,9 +111,9 @@ class Previous:
         size = self.destination.size(path)
         if path not in self.built.files or size is None:
             return False
-        if path in _MARKS:
-            return any(_MARKS[path] in bytes(piece) for piece in self.destination.read(path))
         blocks, start = self.built.files[path].blocks, 0
+        if path in _MARKS and not blocks:
+            return any(_MARKS[path] in bytes(piece) for piece in self.destination.read(path))
         if size != sum(length for length, _ in blocks):
             return False
         for length, expected in blocks:
