@@ -6,7 +6,7 @@ Builds, plans, the counts behind a limit and `verify` all read through here, so 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from tokenmill.engine.filters.base import RecordStep, Selection
+from tokenmill.engine.filters.base import RecordStep, Screening
 from tokenmill.engine.filters.blank import ClearBlanks, SpareBlanks
 from tokenmill.engine.filters.length import LimitLength, Truncate
 from tokenmill.engine.filters.quota import TakeQuota
@@ -36,25 +36,25 @@ def read(shard: Shard) -> Iterator[Records]:
         nothing = Records.empty(shard.settings.width)
         nothing.dropped["limit"] = count
         return iter([nothing])
-    return apply_steps(shard.steps, all_records(shard), shard.piece.quota)
+    return apply_record_steps(shard.steps, all_records(shard), shard.piece.quota)
 
 
-def apply_steps(
+def apply_record_steps(
     steps: Iterable[RecordStep], batches: Iterable[Records], quota: Quota | None = None
 ) -> Iterator[Records]:
     for records in batches:
-        selection = Selection(records, quota)
+        screening = Screening(records, quota)
         for step in steps:
-            step.apply(selection)
-        quota = selection.quota
-        yield selection.finish()
+            step.apply(screening)
+        quota = screening.quota
+        yield screening.finish()
         if quota and quota.ends_reading:
             return
 
 
 def count_eligible(steps: Iterable[RecordStep], records: Records) -> int:
     """How many of the records count towards --limit and --sample-size."""
-    selection = Selection(records)
+    screening = Screening(records)
     for step in takewhile(lambda step: not isinstance(step, TakeQuota), steps):
-        step.apply(selection)
-    return int(selection.eligible.sum())
+        step.apply(screening)
+    return int(screening.eligible.sum())

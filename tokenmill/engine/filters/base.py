@@ -11,7 +11,7 @@ from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.sources.model import Quota, Records
 
 
-class Selection:
+class Screening:
     """A batch on its way through the steps. Dropped records stay in it until the last step is done."""
 
     def __init__(self, records: Records, quota: Quota | None = None) -> None:
@@ -48,6 +48,6 @@ class RecordStep(Struct, frozen=True, tag=True):
         """The step as it is set for one source, or None if it has nothing to do there."""
         return cls()
 
-    def apply(self, selection: Selection) -> None:
+    def apply(self, screening: Screening) -> None:
         """Drop records, or replace the columns. A record's fate must not depend on where its batch starts."""
         raise NotImplementedError

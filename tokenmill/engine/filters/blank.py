@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.filters.base import RecordStep, Selection
+from tokenmill.engine.filters.base import RecordStep, Screening
 from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.sources.model import Records
 
@@ -29,8 +29,8 @@ class SpareBlanks(RecordStep, frozen=True):
             return None
         return cls(recipe.keep_blank == "whitespace", recipe.paired)
 
-    def apply(self, selection: Selection) -> None:
-        selection.has_text = cache(partial(self._has_text, selection.records))
+    def apply(self, screening: Screening) -> None:
+        screening.has_text = cache(partial(self._has_text, screening.records))
 
     def _has_text(self, records: Records) -> Array:
         filled = [list(map(bool, _cleared(column, self.keeps_whitespace))) for column in records.columns]
@@ -46,5 +46,5 @@ class ClearBlanks(RecordStep, frozen=True):
     def of(cls, recipe: Recipe, source: Source) -> Self | None:
         return None if recipe.chat else cls(recipe.keep_blank != "none")
 
-    def apply(self, selection: Selection) -> None:
-        selection.records.columns = [_cleared(column, self.keeps_whitespace) for column in selection.records.columns]
+    def apply(self, screening: Screening) -> None:
+        screening.records.columns = [_cleared(column, self.keeps_whitespace) for column in screening.records.columns]

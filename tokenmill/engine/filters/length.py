@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.filters.base import RecordStep, Selection
+from tokenmill.engine.filters.base import RecordStep, Screening
 from tokenmill.engine.recipe import Recipe, Source
 from tokenmill.engine.sources.model import Records
 
@@ -25,11 +25,11 @@ class LimitLength(RecordStep, frozen=True):
     def of(cls, recipe: Recipe, source: Source) -> Self | None:
         return cls(recipe.min_chars, recipe.max_chars, recipe.paired) if recipe.min_chars or recipe.max_chars else None
 
-    def apply(self, selection: Selection) -> None:
-        lengths = _lengths(selection.records)
+    def apply(self, screening: Screening) -> None:
+        lengths = _lengths(screening.records)
         lengths = lengths if self.per_column else lengths.sum(axis=0, keepdims=True)
-        selection.drop("too_few_chars", lengths.min(axis=0) < (self.min_chars or 0))
-        selection.drop("too_many_chars", lengths.max(axis=0) > (self.max_chars or np.inf))
+        screening.drop("too_few_chars", lengths.min(axis=0) < (self.min_chars or 0))
+        screening.drop("too_many_chars", lengths.max(axis=0) > (self.max_chars or np.inf))
 
 
 class Truncate(RecordStep, frozen=True):
@@ -39,9 +39,9 @@ class Truncate(RecordStep, frozen=True):
     def of(cls, recipe: Recipe, source: Source) -> Self | None:
         return cls(recipe.truncate_chars) if recipe.truncate_chars else None
 
-    def apply(self, selection: Selection) -> None:
-        records = selection.records
-        excess = np.maximum(_lengths(records)[:, selection.kept] - self.chars, 0)
+    def apply(self, screening: Screening) -> None:
+        records = screening.records
+        excess = np.maximum(_lengths(records)[:, screening.kept] - self.chars, 0)
         records.tallies["documents.truncated"] += int(excess.any(axis=0).sum())
         records.tallies["characters.truncated"] += int(excess.sum())
         records.columns = [[text and text[: self.chars] for text in column] for column in records.columns]

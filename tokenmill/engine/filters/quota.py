@@ -5,36 +5,36 @@ from msgspec import structs
 
 from tokenmill.engine.core.arrays import Array
 from tokenmill.engine.core.documents import scramble
-from tokenmill.engine.filters.base import RecordStep, Selection
+from tokenmill.engine.filters.base import RecordStep, Screening
 
 
 class TakeQuota(RecordStep, frozen=True):
     """It has no settings, so a shard that lies wholly within a limit has the tokens of a build without one."""
 
-    def apply(self, selection: Selection) -> None:
-        if not (quota := selection.quota):
+    def apply(self, screening: Screening) -> None:
+        if not (quota := screening.quota):
             return
-        eligible = selection.eligible
+        eligible = screening.eligible
         ranks = quota.before + np.cumsum(eligible) - eligible
-        selection.quota = structs.replace(quota, before=quota.before + int(eligible.sum()))
+        screening.quota = structs.replace(quota, before=quota.before + int(eligible.sum()))
         if quota.population is not None:
             undrawn = eligible.copy()
             undrawn[eligible] = permuted(ranks[eligible], quota.population, quota.seed) >= quota.take
-            selection.drop("subsample", undrawn)
-        elif selection.quota.is_spent:
-            _drop_past_limit(selection, ranks < quota.take, counted=not quota.stops)
+            screening.drop("subsample", undrawn)
+        elif screening.quota.is_spent:
+            _drop_past_limit(screening, ranks < quota.take, counted=not quota.stops)
 
 
-def _drop_past_limit(selection: Selection, within: Array, *, counted: bool) -> None:
+def _drop_past_limit(screening: Screening, within: Array, *, counted: bool) -> None:
     """All that follows the last document within the limit is past it: blank, bad and dropped records too."""
-    records = selection.records
+    records = screening.records
     last = (int(records.files[within][-1]), int(records.lines[within][-1])) if within.any() else (-1, -1)
     rejects = [reject for reject in records.rejects if (reject.file, reject.line) < last]
     if counted:  # Where the rest is not read, a count would depend on where the batch ends.
         records.dropped["limit"] += len(records.rejects) - len(rejects) + int((~within).sum())
     records.rejects = rejects
-    selection.drops = {reason: marked & within for reason, marked in selection.drops.items()}
-    selection.kept &= within
+    screening.drops = {reason: marked & within for reason, marked in screening.drops.items()}
+    screening.kept &= within
 
 
 def permuted(ranks: Array, population: int, seed: int) -> Array:

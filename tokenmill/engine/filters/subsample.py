@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.engine.core.documents import as_fractions
-from tokenmill.engine.filters.base import RecordStep, Selection
+from tokenmill.engine.filters.base import RecordStep, Screening
 from tokenmill.engine.recipe import Recipe, Source
 
 
@@ -19,10 +19,10 @@ class Subsample(RecordStep, frozen=True):
         fraction = recipe.option(source, "subsample")
         return cls(fraction, recipe.subsample_seed) if fraction else None
 
-    def apply(self, selection: Selection) -> None:
-        rows = zip(*selection.records.columns, strict=True)
+    def apply(self, screening: Screening) -> None:
+        rows = zip(*screening.records.columns, strict=True)
         draws = np.array([xxhash.xxh64_intdigest(_as_bytes(row), self.seed) for row in rows], np.uint64)
-        selection.drop("subsample", as_fractions(draws) >= self.fraction)
+        screening.drop("subsample", as_fractions(draws) >= self.fraction)
 
 
 def _as_bytes(value: Any) -> bytes:

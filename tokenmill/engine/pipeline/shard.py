@@ -19,7 +19,7 @@ from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.download import download_call
 from tokenmill.engine.sharding.groups import uncut_shards
 from tokenmill.engine.sharding.quotas import Quotas
-from tokenmill.engine.sharding.split import Cuts, ShardSettings, count_all, cut, cuts_note, shard_of
+from tokenmill.engine.sharding.split import Cuts, ShardSettings, count_all, cut_file, cuts_note, shard_of
 from tokenmill.engine.sharding.spool import Spool, all_stored, feed
 from tokenmill.engine.sources import Listing, Shard
 from tokenmill.engine.sources.download import with_copies
@@ -148,7 +148,7 @@ class _Stage:
         if quota and quota.ends_reading:
             return (), None
         if not uncut.remote_files:
-            cuts = self._start(cut.call(uncut.label, self.settings, uncut, quota))
+            cuts = self._start(cut_file.call(uncut.label, self.settings, uncut, quota))
             if not cuts.result().needs_spool:
                 return map(partial(shard_of, uncut), cuts.result().pieces), cuts
         self._wait(lambda: index < self.current + min(_MAX_FEEDERS, 1 + self.runner.workers // 2))

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array
-from tokenmill.engine.filters import apply_steps
+from tokenmill.engine.filters import apply_record_steps
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sharding.groups import single_shard
-from tokenmill.engine.sharding.split import ShardSettings, byte_ranges, shard_of
+from tokenmill.engine.sharding.split import ShardSettings, line_ranges, shard_of
 from tokenmill.engine.sources.model import Listing, Records, Shard
 from tokenmill.engine.sources.reading import all_records, lines_before
 
@@ -28,13 +28,13 @@ def records_at(job: Job, source: int, listing: Listing, file: int, lines: list[i
                 if records.last_line + before >= wanted.max():
                     break
     found.files = np.zeros_like(found.lines)
-    return next(apply_steps(uncut.steps, [found]))
+    return next(apply_record_steps(uncut.steps, [found]))
 
 
 def _shards_that_hold(settings: ShardSettings, uncut: Shard, lines: Array) -> Iterator[tuple[Shard, int]]:
     """Each with the number of lines before it. Counting lines is far quicker than parsing them."""
     file = uncut.files[0][0]
-    if not (pieces := byte_ranges(settings, uncut)):
+    if not (pieces := line_ranges(settings, uncut)):
         yield uncut, 0
     for piece in pieces:
         if (before := lines_before(file, piece.start)) >= lines.max():

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tokenmill.engine.filters import apply_steps
+from tokenmill.engine.filters import apply_record_steps
 from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.sharding.groups import single_shard
-from tokenmill.engine.sharding.split import ShardSettings, byte_ranges, line_after, shard_of
+from tokenmill.engine.sharding.split import ShardSettings, line_after, line_ranges, shard_of
 from tokenmill.engine.sources.model import Listing, Piece, Records, Shard
 from tokenmill.engine.sources.opening import opened
 from tokenmill.engine.sources.reading import all_records, first_records
@@ -35,14 +35,14 @@ def sample(job: Job, number: int, listing: Listing, size: int = 4 << 20) -> Samp
         uncut = single_shard(job, number, listing, at)
         for shard in _windows(ShardSettings.of(job), uncut, size // count):
             records, listed, inflated = _start_of(shard, size // count)
-            found.parts += [(shard, batch) for batch in apply_steps(shard.steps, records)]
+            found.parts += [(shard, batch) for batch in apply_record_steps(shard.steps, records)]
             found.listed += listed
             found.inflated += inflated
     return found
 
 
 def _windows(settings: ShardSettings, uncut: Shard, size: int) -> Iterator[Shard]:
-    if uncut.size <= 2 * size or not (pieces := byte_ranges(settings, uncut)):
+    if uncut.size <= 2 * size or not (pieces := line_ranges(settings, uncut)):
         yield uncut
         return
     stop = pieces[0].start

@@ -74,7 +74,7 @@ def cuts_note(settings: ShardSettings, uncut: Shard, quota: Quota | None = None)
 
 
 @step("shard")
-def cut(settings: ShardSettings, uncut: Shard, quota: Quota | None) -> Cuts:
+def cut_file(settings: ShardSettings, uncut: Shard, quota: Quota | None) -> Cuts:
     pieces = pieces_in_place(settings, uncut)
     if pieces is None:
         return Cuts(needs_spool=True)
@@ -111,7 +111,7 @@ def pieces_in_place(settings: ShardSettings, uncut: Shard) -> list[Piece] | None
         return [Piece(size=b - a, progress=b - a, start=a, stop=b) for a, b in pairwise(borders)]
 
 
-def byte_ranges(settings: ShardSettings, uncut: Shard) -> list[Piece]:
+def line_ranges(settings: ShardSettings, uncut: Shard) -> list[Piece]:
     """The pieces of a large file of lines that can be entered anywhere; otherwise none."""
     if uncut.remote_files or not reader_named(uncut.files[0][0].format).is_line_based(uncut.settings):
         return []

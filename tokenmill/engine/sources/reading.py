@@ -16,8 +16,8 @@ from tokenmill.engine.sources.model import File, Records, Shard
 from tokenmill.engine.sources.opening import check_unchanged, opened, opened_sides
 from tokenmill.engine.sources.problems import BadRecord, Unreadable, position, refusal
 from tokenmill.engine.sources.readers import reader_named
-from tokenmill.engine.sources.readers.base import Batch, OpenFile
-from tokenmill.engine.sources.readers.fields import find, json_members
+from tokenmill.engine.sources.readers.base import OpenFile, Parsed
+from tokenmill.engine.sources.readers.fields import find_field, json_members
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, count_lines
 from tokenmill.engine.sources.settings import DownloadSettings, ReadSettings
 from tokenmill.engine.storage import cache, notes
@@ -62,7 +62,7 @@ def _hash(shard: Shard, file: File) -> str:
 
 def all_records(shard: Shard) -> Generator[Records, None, None]:
     """The shard's records before any is left out, with small batches joined."""
-    held: list[tuple[int, Batch]] = []
+    held: list[tuple[int, Parsed]] = []
     size, is_clean = 0, True
     for number, sides in enumerate(shard.files):
         try:
@@ -84,7 +84,7 @@ def all_records(shard: Shard) -> Generator[Records, None, None]:
 
 def _conversation(record: Any, field: str) -> Any:
     """What lies at a field, with the nearest tools and system prompt on the way there."""
-    keys, found = find(field, record, json_members)
+    keys, found = find_field(field, record, json_members)
     if found is None:
         return None
     context: dict[str, Any] = {}
@@ -96,8 +96,8 @@ def _conversation(record: Any, field: str) -> Any:
     return context | {name: value for name, value in found.items() if value is not None}
 
 
-def _narrowed(whole: Batch, field: str) -> Batch:
-    batch = Batch([[]], [], whole.last_line, whole.size, whole.rejects)
+def _narrowed(whole: Parsed, field: str) -> Parsed:
+    batch = Parsed([[]], [], whole.last_line, whole.size, whole.rejects)
     for line, record in zip(whole.lines, whole.columns[0], strict=True):
         try:
             batch.add(line, [_conversation(record, field)])
@@ -106,7 +106,7 @@ def _narrowed(whole: Batch, field: str) -> Batch:
     return batch
 
 
-def _joined(held: list[tuple[int, Batch]], settings: ReadSettings) -> Records:
+def _joined(held: list[tuple[int, Parsed]], settings: ReadSettings) -> Records:
     """Batches as one, given each with its file's number. Their values are moved, so that readers keep none alive."""
     if settings.chat_field:
         held = [(number, _narrowed(batch, settings.chat_field)) for number, batch in held]
@@ -126,7 +126,7 @@ def _joined(held: list[tuple[int, Batch]], settings: ReadSettings) -> Records:
     )
 
 
-def _batches(shard: Shard, sides: tuple[File, ...]) -> Iterator[Batch]:
+def _batches(shard: Shard, sides: tuple[File, ...]) -> Iterator[Parsed]:
     reader, piece = reader_named(sides[0].format), shard.piece
     if not shard.spooled:
         with opened_sides(shard.download, sides, shard.settings) as file:

@@ -8,7 +8,7 @@ from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.settings import Address, ListSettings
 
 
-class Entry(Struct):
+class FoundFile(Struct):
     relative: str
     """The path within the source."""
     file: File
@@ -23,7 +23,7 @@ class Entry(Struct):
 
 
 class Found(Struct):
-    entries: list[Entry]
+    entries: list[FoundFile]
     pattern: tuple[str, ...] | None = None
     """The glob that they were found by; empty for a folder. None if all are data, and in order."""
     passed_over: list[str] = []

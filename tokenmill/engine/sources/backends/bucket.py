@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER
 from tokenmill.engine.recipe.urls import split_login
-from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.base import Found, FoundFile
 from tokenmill.engine.sources.backends.remote import RemoteBackend, ranged
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import covers, split_glob
@@ -35,7 +35,7 @@ class BucketBackend(RemoteBackend):
         system = file_system(address.url)
         scheme, _, path = split_login(address.url)[0].partition("://")
 
-        def entry(relative: str, info: dict[str, Any], checksum: str | None = None) -> Entry:
+        def entry(relative: str, info: dict[str, Any], checksum: str | None = None) -> FoundFile:
             file = File(
                 name=f"{scheme}://{info['name']}",
                 path=info["name"],
@@ -44,7 +44,7 @@ class BucketBackend(RemoteBackend):
                 backend=address.backend,
                 checksum=checksum,
             )
-            return Entry(relative, file, _modified(info))
+            return FoundFile(relative, file, _modified(info))
 
         root, pattern = split_glob(path)
         with explained(address.url, address.name):

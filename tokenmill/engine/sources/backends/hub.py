@@ -20,7 +20,7 @@ from tokenmill.engine.core.retries import Interrupted, Unreachable, with_retries
 from tokenmill.engine.recipe.urls import split_login
 from tokenmill.engine.sources import readers
 from tokenmill.engine.sources.backends import short_names
-from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.base import Found, FoundFile
 from tokenmill.engine.sources.backends.remote import (
     RemoteBackend,
     draft_path,
@@ -53,7 +53,7 @@ def _request(settings: ListSettings, address: Address) -> tuple[_Request, list[s
     url, login = split_login(address.url)
     if login or not (match := _URL.fullmatch(url)):
         raise TokenmillError(f"{address.name}: write hf://datasets/OWNER/NAME, and for a private set, {LOG_IN}.")
-    current = short_names.current(match[1], settings.config)
+    current = short_names.current_name(match[1], settings.config)
     revision = unquote(match[2]) if match[2] else settings.revision
     renamed = f"{match[1]} is now {current.id}" + (f", read with config {current.config}" if current.config else "")
     return _Request(*current, revision, match[3]), [] if current.id == match[1] else [f"{renamed}."]
@@ -104,7 +104,7 @@ def _unchecked(found: Found) -> list[File]:
     return [entry.file for entry in found.entries if not entry.file.checksum]
 
 
-def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None, unit: str = "") -> Entry:
+def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = None, unit: str = "") -> FoundFile:
     checksum = f"sha256:{info.lfs.sha256}" if info.lfs else f"git:{info.blob_id}"
     file = File(
         name=f"hf://datasets/{id}/{info.path}",
@@ -115,7 +115,7 @@ def _entry(id: str, commit: str, info: Any, relative: str, split: str | None = N
         backend="hub",
         checksum=checksum,
     )
-    return Entry(relative, _without_masked_checksum(file), split=split)
+    return FoundFile(relative, _without_masked_checksum(file), split=split)
 
 
 def _by_path(request: _Request, commit: str) -> Found:

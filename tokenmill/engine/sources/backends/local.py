@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import signature
 from tokenmill.engine.recipe.job import PRIVATE_FOLDER, Folders
-from tokenmill.engine.sources.backends.base import Backend, Entry, Found
+from tokenmill.engine.sources.backends.base import Backend, Found, FoundFile
 from tokenmill.engine.sources.backends.short_names import advice_for
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.patterns import Parts, covers, is_hidden, may_hold_matches, split_glob
@@ -30,7 +30,7 @@ def _printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
+def _entry(address: Address, relative: str, name: str, path: str) -> FoundFile:
     size, modified, inode, problem = 0, 0.0, "", None
     # The signature comes first, so that a change between the two calls is noticed when the file is read.
     try:
@@ -44,7 +44,7 @@ def _entry(address: Address, relative: str, name: str, path: str) -> Entry:
     except OSError as error:
         signed, problem = None, f"cannot be opened ({error.strerror}). Mend the link or the permissions, or remove it"
     file = File(name=_printable(name), path=path, size=size, signature=signed or "", origin=address.origin, inode=inode)
-    return Entry(_printable(relative), file, modified, problem=problem)
+    return FoundFile(_printable(relative), file, modified, problem=problem)
 
 
 def _own_files(folders: Folders) -> frozenset[str]:
@@ -64,7 +64,7 @@ class _Walk:
         self.passed_over: list[str] = []
         self.followed: set[str] = set()
 
-    def entries(self, folder: Path, parts: Parts, above: tuple[Path, ...]) -> Iterator[Entry]:
+    def entries(self, folder: Path, parts: Parts, above: tuple[Path, ...]) -> Iterator[FoundFile]:
         try:
             children = sorted(os.scandir(folder), key=lambda child: child.name)
         except PermissionError:

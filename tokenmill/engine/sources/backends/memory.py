@@ -8,7 +8,7 @@ import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import atomic_file, checksum_range, key_of, signature
-from tokenmill.engine.sources.backends.base import Backend, Entry, Found
+from tokenmill.engine.sources.backends.base import Backend, Found, FoundFile
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import missing_field
 from tokenmill.engine.sources.readers import format_of
@@ -20,7 +20,7 @@ _NAME = "data.jsonl"
 _ROWS_PER_CHUNK = 256
 
 
-def _written(settings: ListSettings, address: Address, split: str | None, table: Any) -> Entry:
+def _written(settings: ListSettings, address: Address, split: str | None, table: Any) -> FoundFile:
     name = f"{address.name}/{split}" if split else address.name
     path = settings.folders.cache / "memory" / key_of(settings.folders.manifest_dir, address.origin, split)
     draft = path.with_suffix(".new")
@@ -40,7 +40,7 @@ def _written(settings: ListSettings, address: Address, split: str | None, table:
         format=format_of(_NAME) or "",
         inode=f"memory-{id(table)}",
     )
-    return Entry(_NAME, copy, split=split)
+    return FoundFile(_NAME, copy, split=split)
 
 
 def _rows(table: Any, name: str, fields: tuple[str, ...]) -> Iterator[list[dict[str, Any]]]:

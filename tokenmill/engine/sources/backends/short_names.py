@@ -32,7 +32,7 @@ _COPIES = {
 }
 
 
-def current(name: str, config: str | None) -> Current:
+def current_name(name: str, config: str | None) -> Current:
     """The id and configuration to ask the Hub for. A third party's copy is never chosen for the user."""
     if "/" not in name and (copies := copies_of(name)):
         raise TokenmillError(f"Its publisher no longer offers {name} on the Hub. {copies}")

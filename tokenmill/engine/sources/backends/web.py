@@ -17,7 +17,7 @@ from tokenmill import __version__
 from tokenmill.engine.core.errors import Blocked, TokenmillError
 from tokenmill.engine.core.retries import TRANSIENT_STATUSES, Interrupted, Unreachable, retry_after
 from tokenmill.engine.recipe.urls import split_login
-from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.base import Found, FoundFile
 from tokenmill.engine.sources.backends.remote import (
     RemoteBackend,
     resource_key,
@@ -122,7 +122,7 @@ class WebBackend(RemoteBackend):
             checksum=address.checksum,
             origin=address.origin,
         )
-        return Found([Entry(name, file)])
+        return Found([FoundFile(name, file)])
 
     def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
         with _get(address, f"{start}-" if start else None) as response:

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join
 import msgspec
 
 from tokenmill.engine.core.errors import TokenmillError
-from tokenmill.engine.sources.backends.base import Entry
+from tokenmill.engine.sources.backends.base import FoundFile
 from tokenmill.engine.sources.patterns import Parts, matches
 from tokenmill.engine.sources.readers import format_of, reader_named
 
@@ -14,7 +14,7 @@ _PROSE = (".md", ".markdown", ".rst")
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".incomplete", ".lock", ".crc", "~")
 
 
-def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: bool) -> list[Entry]:
+def pick(entries: list[FoundFile], pattern: Parts, format: str | None, any_name: bool) -> list[FoundFile]:
     """The data among what a folder holds, or among what a glob's `pattern` covers.
 
     Files with a data ending come first. Only where there are none do others count, and in a folder only prose,
@@ -24,7 +24,7 @@ def pick(entries: list[Entry], pattern: Parts, format: str | None, any_name: boo
     if asked_for and not pattern[-1].endswith("*"):
         return asked_for
 
-    def is_data(entry: Entry) -> bool:
+    def is_data(entry: FoundFile) -> bool:
         found = format_of(entry.relative)
         return found is not None and (not format or _are_alike(found, format))
 
@@ -49,7 +49,7 @@ class _State(msgspec.Struct):
     files: list[_DataFile] = msgspec.field(name="_data_files")
 
 
-def without_stale_tables(entries: list[Entry], read: Callable[[Entry], bytes]) -> list[Entry]:
+def without_stale_tables(entries: list[FoundFile], read: Callable[[FoundFile], bytes]) -> list[FoundFile]:
     """A `save_to_disk` folder may also hold the caches of `map`, and shards of an earlier save.
 
     Its state.json lists the true files. Those of a DatasetDict are given the name of their split.

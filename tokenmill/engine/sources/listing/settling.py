@@ -9,7 +9,7 @@ from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.core.files import encode_checked, key_of, write_atomically
-from tokenmill.engine.sources.backends.base import Entry
+from tokenmill.engine.sources.backends.base import FoundFile
 from tokenmill.engine.sources.growing import first_bytes
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.opening import opened, opened_sides
@@ -18,7 +18,7 @@ from tokenmill.engine.sources.readers.streams import is_compressed
 from tokenmill.engine.sources.settings import ListSettings
 from tokenmill.engine.storage.manifest import read_manifest
 
-Sides = tuple[Entry, ...]
+Sides = tuple[FoundFile, ...]
 _SEARCH_SIZE = 1 << 16
 
 

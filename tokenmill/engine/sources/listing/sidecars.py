@@ -8,7 +8,7 @@ from msgspec import structs
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe.loading import RECIPE_SUFFIXES, is_recipe_file
-from tokenmill.engine.sources.backends.base import Entry
+from tokenmill.engine.sources.backends.base import FoundFile
 from tokenmill.engine.sources.download import nearest_copy
 from tokenmill.engine.sources.growing import first_bytes
 from tokenmill.engine.sources.model import File
@@ -57,7 +57,7 @@ _FIGURE_OR_PATH = re.compile(r"[^:=\t]{1,60}[:=\t]\s*[\d.,]+ ?[\w%]{0,9}|(?:\S+\
 _MAX_LINE = 2048
 
 
-def find_sidecars(settings: ListSettings, entries: list[Entry]) -> list[Entry]:
+def find_sidecars(settings: ListSettings, entries: list[FoundFile]) -> list[FoundFile]:
     """Those of a folder's or a glob's files that are no documents. A name decides only where it leaves no doubt."""
     formats = [format_of(entry.relative) for entry in entries]
     stems = [_stem(entry.relative) for entry in entries]
@@ -69,7 +69,7 @@ def find_sidecars(settings: ListSettings, entries: list[Entry]) -> list[Entry]:
     beside_records, among_json_files = bool(records), any(name.endswith(".json") for name in records)
     opens_all_texts = beside_records and formats.count(PLAIN_TEXT) <= _MAX_TEXTS_OPENED
 
-    def is_sidecar(entry: Entry, format: str | None, stem: str) -> bool:
+    def is_sidecar(entry: FoundFile, format: str | None, stem: str) -> bool:
         if _ALWAYS.fullmatch(entry.parts[-1]):
             return True
         if entry.relative.lower().endswith(RECIPE_SUFFIXES):

@@ -17,7 +17,7 @@ from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.loading import check_not_a_recipe
 from tokenmill.engine.sources.backends import backend_named
-from tokenmill.engine.sources.backends.base import Entry, Found
+from tokenmill.engine.sources.backends.base import Found, FoundFile
 from tokenmill.engine.sources.backends.remote import RemoteBackend
 from tokenmill.engine.sources.from_recipe import addresses_of, list_settings
 from tokenmill.engine.sources.listing import splits
@@ -71,7 +71,7 @@ def _list(settings: ListSettings, building: bool) -> Listing:
     entries = _in_chosen_splits(settings, address, _data_files(settings, address, found, notes), notes)
     if settings.keep_splits and named_outright:
         entries[0].split = splits.output_split(entries[0].relative)  # It needs no siblings as proof.
-    sides: list[tuple[Entry, ...]] = [(entry,) for entry in entries]
+    sides: list[tuple[FoundFile, ...]] = [(entry,) for entry in entries]
     _check_formats(settings, address, entries)
     if settings.target and not has_fields(entries[0].file.format):
         sides = _with_targets(settings, address, entries, notes)
@@ -89,7 +89,7 @@ def _list(settings: ListSettings, building: bool) -> Listing:
     return Listing(files=without_links(files, notes), notes=notes, details=found.details, unsettled=not ready)
 
 
-def _input_file(sides: tuple[Entry, ...], keep_splits: bool) -> InputFile:
+def _input_file(sides: tuple[FoundFile, ...], keep_splits: bool) -> InputFile:
     first = sides[0]
     return InputFile(
         name=first.file.name,
@@ -152,12 +152,12 @@ def _is_own_output(job: Job, number: int) -> bool:
     return holds_output and not _find(settings := list_settings(job, number), settings.addresses[0]).entries
 
 
-def _read(settings: ListSettings, entry: Entry) -> bytes:
+def _read(settings: ListSettings, entry: FoundFile) -> bytes:
     with opened(settings, entry.file) as file:
         return file.read()
 
 
-def _data_files(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+def _data_files(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[FoundFile]:
     format, entries = settings.input_format, found.entries
     notes += found.notes
     if found.pattern is not None:
@@ -170,7 +170,7 @@ def _data_files(settings: ListSettings, address: Address, found: Found, notes: l
     return entries
 
 
-def _picked(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[Entry]:
+def _picked(settings: ListSettings, address: Address, found: Found, notes: list[str]) -> list[FoundFile]:
     """The data files of a folder or a glob."""
     entries, pattern = sorted(found.entries, key=lambda entry: entry.parts), found.pattern or ()
     is_named = bool(pattern) and not has_wildcards(pattern[-1])
@@ -201,11 +201,13 @@ def _picked(settings: ListSettings, address: Address, found: Found, notes: list[
     return picked
 
 
-def _in_chosen_splits(settings: ListSettings, address: Address, entries: list[Entry], notes: list[str]) -> list[Entry]:
+def _in_chosen_splits(
+    settings: ListSettings, address: Address, entries: list[FoundFile], notes: list[str]
+) -> list[FoundFile]:
     wanted, declared = list(settings.split or ()), all(entry.split for entry in entries)
     splits.name_splits(entries)
     present = list(dict.fromkeys(entry.split or "" for entry in entries))
-    chosen = splits.choose(address.name, present, wanted, keep=settings.keep_splits, declared=declared)
+    chosen = splits.choose_splits(address.name, present, wanted, keep=settings.keep_splits, declared=declared)
     if settings.keep_splits or not (wanted or declared):
         _check_links_between_splits(entries, chosen)
     if not wanted and (left := [entry.relative for entry in entries if entry.split not in chosen]):
@@ -216,7 +218,7 @@ def _in_chosen_splits(settings: ListSettings, address: Address, entries: list[En
     return [entry for entry in entries if entry.split in chosen]
 
 
-def _check_links_between_splits(entries: list[Entry], chosen: list[str]) -> None:
+def _check_links_between_splits(entries: list[FoundFile], chosen: list[str]) -> None:
     names: defaultdict[object, dict[str | None, str]] = defaultdict(dict)
     for entry in entries:
         names[identity(entry.file)].setdefault(entry.split, entry.file.name)
@@ -229,7 +231,7 @@ def _check_links_between_splits(entries: list[Entry], chosen: list[str]) -> None
             )
 
 
-def _check_formats(settings: ListSettings, address: Address, entries: list[Entry]) -> None:
+def _check_formats(settings: ListSettings, address: Address, entries: list[FoundFile]) -> None:
     target, fields = settings.target, settings.field
     texts = [entry.file.name for entry in entries if not has_fields(entry.file.format)]
     flat = texts or [entry.file.name for entry in entries if not reader_named(entry.file.format).has_nesting]
@@ -257,8 +259,8 @@ def _check_formats(settings: ListSettings, address: Address, entries: list[Entry
 
 
 def _with_targets(
-    settings: ListSettings, address: Address, entries: list[Entry], notes: list[str]
-) -> list[tuple[Entry, ...]]:
+    settings: ListSettings, address: Address, entries: list[FoundFile], notes: list[str]
+) -> list[tuple[FoundFile, ...]]:
     other = settings.addresses[1]
     targets = _data_files(settings, other, _find(settings, other), notes)
     if len(targets) > 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe
-from tokenmill.engine.sources.backends.base import Entry
+from tokenmill.engine.sources.backends.base import FoundFile
 from tokenmill.engine.sources.model import Listing
 from tokenmill.engine.sources.patterns import split_glob
 from tokenmill.engine.sources.readers import format_of, has_fields
@@ -30,7 +30,7 @@ class _Mark(NamedTuple):
     """The name says nothing else."""
 
 
-def _mark(entry: Entry, depth: int) -> _Mark | None:
+def _mark(entry: FoundFile, depth: int) -> _Mark | None:
     name = entry.parts[depth].lower()
     if not (word := _WORD.search(name)):
         return None
@@ -39,7 +39,7 @@ def _mark(entry: Entry, depth: int) -> _Mark | None:
     return _Mark(_SPLITS[word[0]], _NUMBERING.sub("", f"{before}/{after}"), bare)
 
 
-def name_splits(entries: list[Entry]) -> None:
+def name_splits(entries: list[FoundFile]) -> None:
     """Give each entry that has no split the one that its path shows.
 
     Among documents, such as source code or "blood test.txt", the word alone proves nothing: there must be
@@ -114,7 +114,7 @@ def _held_out_sources(recipe: Recipe, listings: list[Listing]) -> dict[int, str]
         # A folder's name counts only beside another's: ~/dev/a.jsonl is no validation file.
         base = dirname(folder) if len(siblings[dirname(folder)]) > 1 else folder
         ends = listing.files[0], listing.files[-1]
-        by_source.append([Entry(normpath(file.name).removeprefix(f"{base}/"), file.sides[0]) for file in ends])
+        by_source.append([FoundFile(normpath(file.name).removeprefix(f"{base}/"), file.sides[0]) for file in ends])
     name_splits([entry for entries in by_source for entry in entries])
     held_out = {}
     for number, (first, last) in enumerate(by_source):
@@ -128,7 +128,9 @@ def _held_out_sources(recipe: Recipe, listings: list[Listing]) -> dict[int, str]
     return held_out
 
 
-def choose(source: str, present: list[str], wanted: list[str] | None, *, keep: bool, declared: bool) -> list[str]:
+def choose_splits(
+    source: str, present: list[str], wanted: list[str] | None, *, keep: bool, declared: bool
+) -> list[str]:
     """The splits to read. `declared` ones are the publisher's, not inferred from the names of files."""
     listed = ", ".join(present)
     if wanted == ["all"] or (not wanted and len(present) == 1 and not declared):

@@ -8,7 +8,7 @@ from typing import get_args
 from msgspec import structs
 
 from tokenmill.engine.recipe.inputs import InputFormat
-from tokenmill.engine.sources.readers.base import Reader
+from tokenmill.engine.sources.readers.base import InputReader
 from tokenmill.engine.sources.readers.compression import SUFFIXES
 from tokenmill.engine.sources.settings import DEFAULT_FIELDS, ReadSettings
 
@@ -16,7 +16,7 @@ NAMES: tuple[str, ...] = get_args(InputFormat)
 
 
 @cache
-def reader_named(name: str) -> Reader:
+def reader_named(name: str) -> InputReader:
     return import_module(f"{__name__}.{name}").READER
 
 

@@ -7,7 +7,7 @@ from tokenmill.engine.sources.readers.base import OpenFile
 from tokenmill.engine.sources.readers.table_reader import TableReader
 
 
-class ArrowReader(TableReader):
+class ArrowInputReader(TableReader):
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
     is_mapped = True
 
@@ -23,4 +23,4 @@ class ArrowReader(TableReader):
         return file.streams[0].tell() if side.is_remote else side.size * records / arrow_file.count_rows(side.path)
 
 
-READER = ArrowReader()
+READER = ArrowInputReader()

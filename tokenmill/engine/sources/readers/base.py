@@ -13,7 +13,7 @@ from tokenmill.engine.sources.settings import ReadSettings
 
 
 @dataclass
-class Batch:
+class Parsed:
     """Consecutive records of one file."""
 
     columns: list[list[Any]]
@@ -23,7 +23,7 @@ class Batch:
     rejects: list[Reject] = field(default_factory=list)
 
     @classmethod
-    def empty(cls, width: int, last_line: int, size: int) -> "Batch":
+    def empty(cls, width: int, last_line: int, size: int) -> "Parsed":
         return cls([[] for _ in range(width)], [], last_line, size)
 
     def add(self, line: int, values: Iterable[Any]) -> None:
@@ -53,7 +53,7 @@ class Portion(NamedTuple):
     """What a piece that starts with these needs before them."""
 
 
-class Reader:
+class InputReader:
     """Its module must load no heavy library, since listing asks every reader for its suffixes."""
 
     suffixes: tuple[str, ...]
@@ -71,11 +71,11 @@ class Reader:
     is_mapped = False
     """It maps a file into memory, so the stream's position says nothing of its progress."""
 
-    def read(self, file: OpenFile, block_size: int) -> Iterator[Batch]:
+    def read(self, file: OpenFile, block_size: int) -> Iterator[Parsed]:
         """All of a file's records."""
         raise NotImplementedError
 
-    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Batch]:
+    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Parsed]:
         """Those of a piece: a range of the file itself, or all that `piece_writer` wrote."""
         raise NotImplementedError
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, not_decodable
-from tokenmill.engine.sources.readers.base import Batch
-from tokenmill.engine.sources.readers.fields import Keys, find
+from tokenmill.engine.sources.readers.base import Parsed
+from tokenmill.engine.sources.readers.fields import Keys, find_field
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE
 from tokenmill.engine.sources.settings import ReadSettings
 
@@ -41,7 +41,7 @@ def _paths(schema: pa.Schema, settings: ReadSettings) -> list[Keys]:
     paths = []
     for field in settings.fields:
         try:
-            keys, kind = find(field, schema, _members)
+            keys, kind = find_field(field, schema, _members)
         except BadRecord as problem:
             raise Unreadable(str(problem)) from None
         if str(kind.value_type if pa.types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
@@ -89,14 +89,14 @@ def _column_size(column: pa.Array) -> int:
     return _column_size(column.flatten()) if hasattr(kind, "value_type") else column.nbytes
 
 
-def parse(tables: Iterator[pa.RecordBatch], settings: ReadSettings) -> Iterator[Batch]:
+def parse(tables: Iterator[pa.RecordBatch], settings: ReadSettings) -> Iterator[Parsed]:
     passed = 0
     for table in tables:
         last, size = passed + len(table), decoded_size(table)
         try:
-            batch = Batch(_values(table, settings), np.arange(passed + 1, last + 1), last, min(size, BLOCK_SIZE))
+            batch = Parsed(_values(table, settings), np.arange(passed + 1, last + 1), last, min(size, BLOCK_SIZE))
         except BadRecord:
-            batch = Batch.empty(settings.width, last, size)
+            batch = Parsed.empty(settings.width, last, size)
             for row in range(len(table)):
                 try:
                     batch.add(passed + row + 1, [column[0] for column in _values(table.slice(row, 1), settings)])

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenmill.engine.sources.model import Piece
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, BadRecord, Unreadable, missing_field, not_decodable
-from tokenmill.engine.sources.readers.base import Batch, OpenFile
+from tokenmill.engine.sources.readers.base import OpenFile, Parsed
 from tokenmill.engine.sources.readers.fields import choices
 from tokenmill.engine.sources.readers.streams import (
     BLOCK_SIZE,
@@ -97,7 +97,7 @@ def _column(field: str, names: list[str]) -> int | None:
 class _Block:
     def __init__(self, block: bytes, layout: _Layout, settings: ReadSettings, passed: int) -> None:
         self.layout, self.settings, self.passed = layout, settings, passed
-        self.batch = Batch.empty(settings.width, passed + count_lines(block), len(block))
+        self.batch = Parsed.empty(settings.width, passed + count_lines(block), len(block))
         self.block, self.decodable = block, True
         try:
             self.text = block.decode()
@@ -115,7 +115,7 @@ class _Block:
         self._lines = self._lines or self.block.split(b"\n")
         return self._lines[first - self.passed - 1 : last - self.passed]
 
-    def parse(self) -> Batch:
+    def parse(self) -> Parsed:
         # A writer that quotes every text quotes the header too.
         if self.in_doubt and b'"' not in self.layout.header and (match := _NEEDLESS_QUOTES.search(self.text)):
             line = self.passed + self.text.count("\n", 0, match.start()) + 1
@@ -214,7 +214,7 @@ class DelimitedReader(TextReader):
             error.line = error.line and error.line + count_lines(layout.header)
             raise
 
-    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Parsed]:
         if (header := next(blocks, None)) is None:
             return
         layout, passed = _layout(header, self.delimiter, settings), count_lines(header)
@@ -224,7 +224,7 @@ class DelimitedReader(TextReader):
             del block  # It may be one huge record, whose tokens need the room.
             yield batch
 
-    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Batch]:
+    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Parsed]:
         """Every piece repeats the header, whose lines count in the first piece only."""
         blocks = self.blocks(chunks_of(file.streams[0]), file.settings)
         header = next(blocks, b"")

@@ -24,7 +24,7 @@ def first_choice(field: str, names: Collection[str]) -> tuple[str, str] | None:
     return next((choice for choice in choices(field) if choice[0] in names), None)
 
 
-def find(field: str, root: Any, members: Members) -> tuple[Keys, Any]:
+def find_field(field: str, root: Any, members: Members) -> tuple[Keys, Any]:
     """The keys that lead to a field, and what lies there. A null on the way ends the search."""
     keys: Keys = ()
     node, left = root, field

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine.sources.problems import TOO_DEEP, TOO_LARGE, BadRecord, not_decodable
-from tokenmill.engine.sources.readers.base import Batch
-from tokenmill.engine.sources.readers.fields import find, json_members
+from tokenmill.engine.sources.readers.base import Parsed
+from tokenmill.engine.sources.readers.fields import find_field, json_members
 from tokenmill.engine.sources.readers.json_decoders import decoder_for
 from tokenmill.engine.sources.readers.streams import OVERLONG, line_ends, split_lines
 from tokenmill.engine.sources.readers.text_reader import TextReader
@@ -19,7 +19,7 @@ _FAILURES = (ValueError, RecursionError)
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object", str: "a string"}
 
 
-class Sentences(str):
+class SentenceList(str):
     """A list of sentences, which passes for their joined text."""
 
     sentences: list[str]
@@ -42,7 +42,7 @@ class _Parser:
         as_typed = tuple(tuple(field.split(".")) if all(field.split(".")) else (field,) for field in settings.fields)
         self.decoder, self.getters = decoder_for(settings.fields, as_typed)
 
-    def at_once(self, block: bytes, passed: int) -> Batch | None:
+    def at_once(self, block: bytes, passed: int) -> Parsed | None:
         # msgspec lets values share a line or span several. But "}", a newline and "{" cannot follow each other
         # within a value, so if every line has that shape and the counts agree, each line is exactly one record.
         data, ends = np.frombuffer(block, np.uint8), line_ends(block)
@@ -56,11 +56,11 @@ class _Parser:
         if len(records) != len(ends):
             return None
         columns = [list(map(getter, records)) for getter in self.getters] or [records]
-        return Batch(columns, np.arange(passed + 1, passed + len(ends) + 1), passed + len(ends), len(block))
+        return Parsed(columns, np.arange(passed + 1, passed + len(ends) + 1), passed + len(ends), len(block))
 
-    def line_by_line(self, block: bytes, passed: int) -> Batch:
+    def line_by_line(self, block: bytes, passed: int) -> Parsed:
         lines = split_lines(block)
-        batch = Batch.empty(self.settings.width, passed + len(lines), len(block))
+        batch = Parsed.empty(self.settings.width, passed + len(lines), len(block))
         for number, line in enumerate(lines, passed + 1):
             try:
                 record = self.decoder.decode(line)
@@ -90,9 +90,9 @@ class _Parser:
         if not self.settings.fields:
             self._check_characters(json.dumps(record, ensure_ascii=False), line)
             return [record]
-        found = [find(field, record, json_members) for field in self.settings.fields]
+        found = [find_field(field, record, json_members) for field in self.settings.fields]
         if self.settings.sentence_lists:
-            found = [(keys, Sentences.of(value)) for keys, value in found]
+            found = [(keys, SentenceList.of(value)) for keys, value in found]
         for field, (_, value) in zip(self.settings.fields, found, strict=True):
             if not isinstance(value, str | None):
                 raise BadRecord(f"the field {field!r} holds {_KINDS[type(value)]}, not text")
@@ -126,7 +126,7 @@ def _explain(error: ValueError, line: bytes) -> str:
 class JsonLinesReader(TextReader):
     suffixes: tuple[str, ...] = (".jsonl", ".ndjson", ".jsonlines")
 
-    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Parsed]:
         parser, passed = _Parser(settings), 0
         for block in blocks:
             batch = parser.at_once(block, passed) or parser.line_by_line(block, passed)

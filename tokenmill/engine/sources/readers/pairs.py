@@ -5,7 +5,7 @@ from itertools import chain
 
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.sources.model import File
-from tokenmill.engine.sources.readers.base import Batch
+from tokenmill.engine.sources.readers.base import Parsed
 from tokenmill.engine.sources.readers.streams import count_lines, line_ends
 
 
@@ -27,12 +27,12 @@ def aligned(sides: list[Iterator[bytes]], files: tuple[File, ...]) -> Iterator[t
         )
 
 
-def paired(source: Batch, target: Batch) -> Batch:
+def paired(source: Parsed, target: Parsed) -> Parsed:
     """The same lines of both sides as one batch. A line that is bad on either side is a bad record."""
     size = source.size + target.size
     if not source.rejects and not target.rejects:
-        return Batch(source.columns + target.columns, source.lines, source.last_line, size)
-    batch = Batch.empty(2, source.last_line, size)
+        return Parsed(source.columns + target.columns, source.lines, source.last_line, size)
+    batch = Parsed.empty(2, source.last_line, size)
     targets = dict(zip(target.lines, target.columns[0], strict=True))
     for line, sentence in zip(source.lines, source.columns[0], strict=True):
         if line in targets:

@@ -18,7 +18,7 @@ def _open(file: OpenFile) -> "ParquetFile":
     return ParquetFile(file.streams[0], file.settings)
 
 
-class ParquetReader(TableReader):
+class ParquetInputReader(TableReader):
     suffixes = (".parquet", ".parq", ".pq")
 
     def tables(self, file: OpenFile, groups: range | None = None) -> Iterator[Any]:
@@ -37,4 +37,4 @@ class ParquetReader(TableReader):
         return file.sides[0].size * records / _open(file).file.metadata.num_rows
 
 
-READER = ParquetReader()
+READER = ParquetInputReader()

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.engine.sources.model import Piece
-from tokenmill.engine.sources.readers.base import Batch, OpenFile, Portion, Reader
+from tokenmill.engine.sources.readers.base import InputReader, OpenFile, Parsed, Portion
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class TableReader(Reader):
+class TableReader(InputReader):
     """A subclass needs `tables`. In the spool, a piece is an Arrow stream."""
 
     unit = "row"
@@ -20,12 +20,12 @@ class TableReader(Reader):
         """The columns that the settings need, about a megabyte at a time: of some `row_groups`, or of all the file."""
         raise NotImplementedError
 
-    def read(self, file: OpenFile, block_size: int) -> Iterator[Batch]:
+    def read(self, file: OpenFile, block_size: int) -> Iterator[Parsed]:
         from tokenmill.engine.sources.readers import columns
 
         return columns.parse(self.tables(file), file.settings)
 
-    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Batch]:
+    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Parsed]:
         from tokenmill.engine.sources.readers import arrow_file, columns
 
         if piece.stop is None:

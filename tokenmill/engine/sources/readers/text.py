@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.problems import MAX_RECORD, TOO_LARGE, Unreadable, not_decodable
 from tokenmill.engine.sources.readers import pairs
-from tokenmill.engine.sources.readers.base import Batch
+from tokenmill.engine.sources.readers.base import Parsed
 from tokenmill.engine.sources.readers.streams import (
     OVERLONG,
     foreign_content,
@@ -59,7 +59,7 @@ def _with_lf(block: bytes) -> bytes:
     return block.replace(b"\r\n", b"\n") if b"\r" in block else block
 
 
-def _add(batch: Batch, line: int, document: bytes, settings: ReadSettings) -> None:
+def _add(batch: Parsed, line: int, document: bytes, settings: ReadSettings) -> None:
     try:
         batch.add(line, [document.decode()])
     except UnicodeDecodeError as error:
@@ -70,8 +70,8 @@ def _add(batch: Batch, line: int, document: bytes, settings: ReadSettings) -> No
             batch.reject(line + document.count(b"\n", 0, start), not_decodable(settings.encoding), document[start:])
 
 
-def _whole(block: bytes, passed: int, settings: ReadSettings) -> Batch:
-    batch = Batch.empty(1, 1, len(block))
+def _whole(block: bytes, passed: int, settings: ReadSettings) -> Parsed:
+    batch = Parsed.empty(1, 1, len(block))
     if problem := foreign_content(block):
         batch.reject(1, problem, block)
     else:
@@ -79,21 +79,21 @@ def _whole(block: bytes, passed: int, settings: ReadSettings) -> Batch:
     return batch
 
 
-def _lines(block: bytes, passed: int, settings: ReadSettings) -> Batch:
+def _lines(block: bytes, passed: int, settings: ReadSettings) -> Parsed:
     block = _with_lf(block)
     try:
         texts = list(map(bytes.decode, split_lines(block)))
     except UnicodeDecodeError:
-        batch = Batch.empty(1, passed + block.count(b"\n"), len(block))
+        batch = Parsed.empty(1, passed + block.count(b"\n"), len(block))
         for number, line in enumerate(split_lines(block), passed + 1):
             _add(batch, number, line, settings)
         return batch
-    return Batch([texts], np.arange(passed + 1, passed + len(texts) + 1), passed + len(texts), len(block))
+    return Parsed([texts], np.arange(passed + 1, passed + len(texts) + 1), passed + len(texts), len(block))
 
 
-def _paragraphs(block: bytes, passed: int, settings: ReadSettings) -> Batch:
+def _paragraphs(block: bytes, passed: int, settings: ReadSettings) -> Parsed:
     block = _with_lf(block)
-    batch, position = Batch.empty(1, passed, len(block)), 0
+    batch, position = Parsed.empty(1, passed, len(block)), 0
     for match in _BLOCK.finditer(block):
         start, end = match.span(1)
         batch.last_line += block.count(b"\n", position, start)
@@ -136,7 +136,7 @@ class PlainTextReader(TextReader):
             return whole_lines(chunks)
         return whole_records(whole_lines(chunks), _after_last_blank_line, "If each line is one, pass --text-unit line")
 
-    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Parsed]:
         parse_block = {"file": _whole, "line": _lines, "block": _paragraphs}[settings.text_unit]
         passed = 0
         for block in blocks:
@@ -145,7 +145,7 @@ class PlainTextReader(TextReader):
             del block  # It may be one huge record, whose tokens need the room.
             yield batch
 
-    def parse_pairs(self, blocks: Iterator[tuple[bytes, ...]], settings: ReadSettings) -> Iterator[Batch]:
+    def parse_pairs(self, blocks: Iterator[tuple[bytes, ...]], settings: ReadSettings) -> Iterator[Parsed]:
         passed = 0
         for sides in blocks:
             batch = pairs.paired(*(_lines(block, passed, settings) for block in sides))

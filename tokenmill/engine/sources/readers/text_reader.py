@@ -10,7 +10,7 @@ from msgspec import structs
 from tokenmill.engine.sources.model import File, Piece
 from tokenmill.engine.sources.problems import Unreadable, position, refusal
 from tokenmill.engine.sources.readers import pairs
-from tokenmill.engine.sources.readers.base import Batch, OpenFile, Portion, Reader
+from tokenmill.engine.sources.readers.base import InputReader, OpenFile, Parsed, Portion
 from tokenmill.engine.sources.readers.streams import (
     BLOCK_SIZE,
     chunks_of,
@@ -23,7 +23,7 @@ from tokenmill.engine.sources.readers.streams import (
 from tokenmill.engine.sources.settings import ReadSettings
 
 
-class TextReader(Reader):
+class TextReader(InputReader):
     """A subclass needs `parse`. If a record may span lines, it also needs `blocks` and `is_unfinished`."""
 
     options: tuple[str, ...] = ("encoding",)
@@ -33,7 +33,7 @@ class TextReader(Reader):
         """Regroup a file's text so that no record spans two blocks. If it has a header, that is the first."""
         return whole_lines(chunks)
 
-    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Batch]:
+    def parse(self, blocks: Iterator[bytes], settings: ReadSettings) -> Iterator[Parsed]:
         """The records of any consecutive blocks."""
         raise NotImplementedError
 
@@ -51,10 +51,10 @@ class TextReader(Reader):
             raise Unreadable(problem)
         return chunks
 
-    def read(self, file: OpenFile, block_size: int) -> Iterator[Batch]:
+    def read(self, file: OpenFile, block_size: int) -> Iterator[Parsed]:
         return self._parse_sides(file, [self._blocks_of(file, side, block_size) for side in range(len(file.sides))])
 
-    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Batch]:
+    def read_piece(self, file: OpenFile, piece: Piece) -> Iterator[Parsed]:
         file.streams[0].seek(piece.start)
         sides = [chunks_of(stream, length=piece.stop and piece.stop - piece.start) for stream in file.streams]
         if self.is_line_based(file.settings):
@@ -92,11 +92,11 @@ class TextReader(Reader):
         except Unreadable as error:
             raise refusal(position(file.sides[side], error.line), error) from None
 
-    def _parse_sides(self, file: OpenFile, sides: list[Iterator[bytes]]) -> Iterator[Batch]:
+    def _parse_sides(self, file: OpenFile, sides: list[Iterator[bytes]]) -> Iterator[Parsed]:
         if len(sides) == 1:
             return self.parse(sides[0], file.settings)
         return self.parse_pairs(pairs.aligned(sides, file.sides), file.settings)
 
-    def parse_pairs(self, blocks: Iterator[tuple[bytes, ...]], settings: ReadSettings) -> Iterator[Batch]:
+    def parse_pairs(self, blocks: Iterator[tuple[bytes, ...]], settings: ReadSettings) -> Iterator[Parsed]:
         """Only a format without fields has its targets in another file."""
         raise NotImplementedError
