@@ -23,17 +23,14 @@ _GROUP_SIZE, _USUAL_COUNT = 8 << 20, 128
 
 
 def uncut_shards(job: Job, source: int, listing: Listing) -> Iterator[Shard]:
-    recipe, cutting = job.recipe, ShardSettings.of(job)
+    recipe, cutting, download = job.recipe, ShardSettings.of(job), download_settings(job, source)
     of_source = read_settings(recipe, source, listing.files[0].sides[0].text_unit if listing.files else "")
     settings_for, steps = cache(partial(for_formats, of_source)), steps_of(recipe, recipe.sources[source])
-    download, noted = (
-        download_settings(job, source),
-        notes.keys(job.folders) if len(listing.files) >= _MANY_FILES else (),
-    )
+    noted = notes.keys(job.folders) if len(listing.files) >= _MANY_FILES else ()
 
     def identify(files: list[InputFile]) -> tuple[str, ReadSettings]:
         settings = settings_for(frozenset(file.sides[0].format for file in files))
-        if job.recipe.has_dropout and files[0].split not in (None, "train"):
+        if recipe.has_dropout and files[0].split not in (None, "train"):
             settings = structs.replace(settings, held_out=True)
         described = [(file.name, file.signature, file.sides[0].format, file.split) for file in files]
         return key_of(described, settings, steps), settings

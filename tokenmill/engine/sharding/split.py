@@ -18,8 +18,8 @@ from tokenmill.engine.sources.model import File, Piece, Quota, Shard
 from tokenmill.engine.sources.opening import opened, opened_sides
 from tokenmill.engine.sources.problems import Unreadable, refusal
 from tokenmill.engine.sources.readers import reader_named
-from tokenmill.engine.sources.readers.compression import compression_of, inflate
-from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, chunks_of, is_compressed, peek
+from tokenmill.engine.sources.readers.compression import inflate
+from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, chunks_of, compression_in
 from tokenmill.engine.sources.reading import all_records, release
 from tokenmill.engine.storage import notes
 
@@ -104,7 +104,7 @@ def pieces_in_place(settings: ShardSettings, uncut: Shard) -> list[Piece] | None
         stream = file.streams[0]
         if not reader.is_line_based(uncut.settings) or len(sides) > 1 or uncut.settings.encoding != "utf-8":
             return None
-        if is_compressed(stream) or reader.counted_in(file) != "line":
+        if compression_in(stream) or reader.counted_in(file) != "line":
             return None
         next(reader.portions(file, 1 << 16), None)  # Refuses what is not of this format at all.
         borders = _line_borders(settings, uncut, stream)
@@ -121,12 +121,11 @@ def line_ranges(settings: ShardSettings, uncut: Shard) -> list[Piece]:
 def _size(uncut: Shard, file: File, enough: int) -> int:
     """A file's inflated size, or any number above `enough`. Repetitive text shrinks a thousandfold."""
     with opened(uncut.download, file) as stream:
-        head, chunks = peek(chunks_of(stream, 1 << 16), 16)
-        if not (kind := compression_of(head)):
+        if not (kind := compression_in(stream)):
             return file.size
         size = 0
         with suppress(Unreadable):  # Reading it will tell what is wrong.
-            for chunk in inflate(kind, chunks, BLOCK_SIZE):
+            for chunk in inflate(kind, chunks_of(stream, 1 << 16), BLOCK_SIZE):
                 if (size := size + len(chunk)) > enough:
                     break
         return size
@@ -170,7 +169,11 @@ def _by_row_groups(settings: ShardSettings, uncut: Shard, groups: list[tuple[int
 
 
 def apportion(uncut: Shard, shards: Iterable[Shard], quota: Quota | None, cuts: Cuts) -> Iterator[Shard]:
-    """Tell each of a file's shards which of its documents the quota takes, and add them to `cuts.eligible`."""
+    """Tell each of a file's shards which of its documents the quota takes, and add them to `cuts.eligible`.
+
+    Say the limit is 25, and four shards have 10 documents each. The first two stay as they are, and the third gets a
+    quota of 5. The fourth is never tokenized: a last, empty shard carries the count of its records to the ledger.
+    """
     if quota is None:
         yield from shards
         return

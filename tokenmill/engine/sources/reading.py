@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tokenmill.engine.sources.opening import check_unchanged, opened, opened_sid
 from tokenmill.engine.sources.problems import BadRecord, Unreadable, position, refusal
 from tokenmill.engine.sources.readers import reader_named
 from tokenmill.engine.sources.readers.base import OpenFile, Parsed
-from tokenmill.engine.sources.readers.fields import find_field, json_members
+from tokenmill.engine.sources.readers.conversations import conversation_at
 from tokenmill.engine.sources.readers.streams import BLOCK_SIZE, count_lines
 from tokenmill.engine.sources.settings import DownloadSettings, ReadSettings
 from tokenmill.engine.storage import cache, notes
@@ -82,25 +82,11 @@ def all_records(shard: Shard) -> Generator[Records, None, None]:
         yield _joined(held, shard.settings)
 
 
-def _conversation(record: Any, field: str) -> Any:
-    """What lies at a field, with the nearest tools and system prompt on the way there."""
-    keys, found = find_field(field, record, json_members)
-    if found is None:
-        return None
-    context: dict[str, Any] = {}
-    for key in keys:
-        context |= {name: record[name] for name in ("tools", "system") if name != key and record.get(name)}
-        record = record[key]
-    if not isinstance(found, dict):
-        return context | {"messages": found}
-    return context | {name: value for name, value in found.items() if value is not None}
-
-
 def _narrowed(whole: Parsed, field: str) -> Parsed:
     batch = Parsed([[]], [], whole.last_line, whole.size, whole.rejects)
     for line, record in zip(whole.lines, whole.columns[0], strict=True):
         try:
-            batch.add(line, [_conversation(record, field)])
+            batch.add(line, [conversation_at(record, field)])
         except BadRecord as problem:
             batch.reject(int(line), problem, str(record))
     return batch

@@ -1,7 +1,5 @@
 """What a storage backend is, and what its listing gives."""
 
-from collections.abc import Hashable
-
 from msgspec import Struct
 
 from tokenmill.engine.sources.model import File
@@ -50,7 +48,3 @@ class Backend:
     def check(self, address: Address) -> int:
         """Refuse what shows at once, without a network. Returns the size of a file that is named outright."""
         return 0
-
-    def identity(self, file: File) -> Hashable:
-        """The same for every address that leads to one of its files."""
-        return file.inode or file.path

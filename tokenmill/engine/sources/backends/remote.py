@@ -3,7 +3,7 @@
 import hashlib
 import re
 import socket
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -45,6 +45,10 @@ class RemoteBackend(Backend):
     def chunks(self, address: Address, file: File, start: int) -> Generator[bytes, None, None]:
         """One try at reading from an offset to the end. Raises StaleStateError if the file is not as it was listed."""
         raise NotImplementedError
+
+    def identity(self, file: File) -> Hashable:
+        """The same for every URL that leads to one of its files."""
+        return file.path
 
     def folder(self, settings: DownloadSettings) -> Path:
         """Where it keeps its copies."""

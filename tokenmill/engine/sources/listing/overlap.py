@@ -6,17 +6,18 @@ from collections.abc import Hashable
 from tokenmill.engine.core.display import some_names
 from tokenmill.engine.core.errors import TokenmillError
 from tokenmill.engine.recipe import Recipe, Source
-from tokenmill.engine.sources.backends import backend_named
+from tokenmill.engine.sources.backends.remote import backend_of
 from tokenmill.engine.sources.model import File, InputFile, Listing
 from tokenmill.engine.sources.readers import has_fields
 
-_READING_OPTIONS = ("input_format", "text_unit", "encoding", "quoting", "column_names")
-_CHOOSING_OPTIONS = ("subsample", "sample_size", "limit")
+_NOT_TREATMENT = {"path", "field", "target", "language", "weight", "config", "split", "revision", "sha256"}
+_TREATMENT = [name for name in Source.model_fields if name not in _NOT_TREATMENT]
+"""The options by which a source reads and filters its files. One that is added to `Source` is among them."""
 
 
 def identity(file: File) -> Hashable:
     """The same for every path or URL that leads to the file."""
-    return (file.backend, backend_named(file.backend).identity(file)) if file.is_remote else file.inode or file.path
+    return (file.backend, backend_of(file).identity(file)) if file.is_remote else file.inode or file.path
 
 
 def without_links(files: list[InputFile], notes: list[str]) -> list[InputFile]:
@@ -79,7 +80,7 @@ def _content(recipe: Recipe, source: Source, file: InputFile) -> Hashable:
 def _owner(recipe: Recipe, numbers: tuple[int, ...], contents: list[set[Hashable]]) -> int | None:
     """The first of sources that treat a file alike. Otherwise the one that lies within the others, if any does."""
     treatments = [
-        [source.language, *(recipe.option(source, name) for name in (*_READING_OPTIONS, *_CHOOSING_OPTIONS))]
+        [source.language, *(recipe.option(source, name) for name in _TREATMENT)]
         for source in (recipe.sources[number] for number in numbers)
     ]
     if not recipe.weights and not recipe.separate_sources and treatments.count(treatments[0]) == len(numbers):

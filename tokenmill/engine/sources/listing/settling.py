@@ -14,7 +14,7 @@ from tokenmill.engine.sources.growing import first_bytes
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.opening import opened, opened_sides
 from tokenmill.engine.sources.readers import reader_named
-from tokenmill.engine.sources.readers.streams import is_compressed
+from tokenmill.engine.sources.readers.streams import compression_in
 from tokenmill.engine.sources.settings import ListSettings
 from tokenmill.engine.storage.manifest import read_manifest
 
@@ -93,7 +93,7 @@ def _whole_records(source: ListSettings, file: File, sides: int) -> File | None:
         return None
     part = first_bytes(file, _last_line_end(file))
     with opened_sides(source, (part,), settings) as start:
-        if is_compressed(start.streams[0]) or reader.counted_in(start) != "line":
+        if compression_in(start.streams[0]) or reader.counted_in(start) != "line":
             return None
         if unfinished := reader.unfinished_end(start):
             as_stored = unfinished.decode(errors="surrogateescape").encode(settings.encoding, "surrogateescape")

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tokenmill.engine.sources.readers.fields import find_field, json_members
+
 Message = dict[str, Any]
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -28,6 +30,20 @@ class Conversation(NamedTuple):
     @property
     def uses_tools(self) -> bool:
         return any(message["role"] == "tool" or "tool_calls" in message for message in self.messages)
+
+
+def conversation_at(record: Any, field: str) -> Any:
+    """What lies at a field, with the nearest tools and system prompt on the way there."""
+    keys, found = find_field(field, record, json_members)
+    if found is None:
+        return None
+    context: dict[str, Any] = {}
+    for key in keys:
+        context |= {name: record[name] for name in ("tools", "system") if name != key and record.get(name)}
+        record = record[key]
+    if not isinstance(found, dict):
+        return context | {"messages": found}
+    return context | {name: value for name, value in found.items() if value is not None}
 
 
 def read_conversation(record: Any) -> Conversation:

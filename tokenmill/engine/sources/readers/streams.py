@@ -40,11 +40,11 @@ def peek(chunks: Iterator[bytes], size: int = _HEAD_SIZE) -> tuple[bytes, Iterat
     return b"".join(first)[:size], chain(first, chunks)
 
 
-def is_compressed(file: BinaryIO) -> bool:
-    """Leaves the file at its start."""
+def compression_in(file: BinaryIO) -> str | None:
+    """Of a file that is at its start, where it is left."""
     head = file.read(16)
     file.seek(0)
-    return bool(compression_of(head))
+    return compression_of(head)
 
 
 def text_of(file: BinaryIO, name: str, encoding: str, size: int = BLOCK_SIZE) -> Iterator[bytes]:
