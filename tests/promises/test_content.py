@@ -15,7 +15,7 @@ from tests.helpers.builds import (
 )
 from tests.helpers.promises import TEXTS
 from tokenmill import TokenmillError
-from tokenmill.engine.packing import none
+from tokenmill.engine.packing.none import NoPacking
 from tokenmill.engine.storage.manifest import Manifest
 
 
@@ -110,8 +110,8 @@ class TestNothingVanishes:
         assert not msgspec.convert(manifest, Manifest).imbalances()
 
     def test_a_packing_that_loses_a_row_is_never_committed(self, mill, corpus, out, monkeypatch):
-        plan = none.plan
-        monkeypatch.setattr(none, "plan", lambda job, window: plan(job, window).part(1, len(TEXTS)))
+        plan = NoPacking.plan
+        monkeypatch.setattr(NoPacking, "plan", lambda self, window: plan(self, window).part(1, len(TEXTS)))
         with pytest.raises(AssertionError, match="does not balance"):
             mill(corpus)
         assert not (out / "train").exists()

@@ -26,6 +26,7 @@ def two_hosts(monkeypatch):
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1)
 
 
+@pytest.mark.prefect
 def test_a_build_that_wakes_up_cannot_write_into_its_successors_files(mill, tmp_path, two_hosts, monkeypatch):
     first, second = (write_jsonl(tmp_path / f"{seed}.jsonl", sample_texts(50, seed)) for seed in (0, 1))
     suspended, woken, written = threading.Event(), threading.Event(), threading.Event()

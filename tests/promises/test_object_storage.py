@@ -107,6 +107,7 @@ def test_a_bucket_gets_the_files_of_a_local_build_and_the_manifest_last(place, c
     assert not list((tmp_path / "work").rglob("*.bin"))
 
 
+@pytest.mark.prefect
 def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, changes, monkeypatch):
     monkeypatch.setattr("tokenmill.engine.output.bucket_folder.PIECE_SIZE", 6 << 20)
     monkeypatch.setattr("tokenmill.engine.storage.bucket._TRANSFER_SIZE", 5 << 20)
@@ -124,6 +125,7 @@ def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, chang
     assert place.data() == place.local()
 
 
+@pytest.mark.prefect
 def test_another_machine_redoes_nothing(place, changes):
     cache = {"cache_dir": f"{place.out}-cache", "shard_size": "10kB"}
     place.build(**cache)

@@ -65,6 +65,7 @@ def test_stages_are_named_cached_task_runs_with_artifacts(mill, prefect_url, cor
     assert states == {"Cached"}
 
 
+@pytest.mark.prefect
 def test_tasks_share_one_client(mill, corpus, tmp_path):
     """Each new client costs many times what a task does."""
     with mock.patch.object(ssl, "create_default_context", wraps=ssl.create_default_context) as made:

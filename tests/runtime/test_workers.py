@@ -45,7 +45,7 @@ def test_a_worker_that_died_idle_or_warming_is_replaced_unnoticed(workers):
 
 def test_errors_keep_their_type_and_the_workers_traceback(workers):
     with pytest.raises(FileNotFoundError) as caught:
-        workers.run("waiting", os.stat, "/no/such/file")
+        workers.run("io", os.stat, "/no/such/file")
     assert "In a worker" in caught.value.__notes__[0]
 
 

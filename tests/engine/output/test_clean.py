@@ -12,6 +12,8 @@ from tokenmill.engine.recipe.job import Folders
 from tokenmill.engine.storage.cache import in_use
 from tokenmill.engine.storage.lock import hold_folder
 
+pytestmark = pytest.mark.prefect  # The cache holds task records too.
+
 
 def files_in(folder):
     return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
