@@ -111,7 +111,7 @@ class TestNothingVanishes:
 
     def test_a_packing_that_loses_a_row_is_never_committed(self, mill, corpus, out, monkeypatch):
         plan = NoPacking.plan
-        monkeypatch.setattr(NoPacking, "plan", lambda self, window: plan(self, window).part(1, len(TEXTS)))
+        monkeypatch.setattr(NoPacking, "plan", lambda self, window: plan(self, window).sliced(1, len(TEXTS)))
         with pytest.raises(AssertionError, match="does not balance"):
             mill(corpus)
         assert not (out / "train").exists()
