@@ -18,7 +18,7 @@ _VERSION = "v1"
 
 
 class TokenizerCache:
-    """The user's copy spares a build into a new folder the work. It may be missing or unwritable."""
+    """The user's copy saves the work for builds into other folders. It may be missing or unwritable."""
 
     def __init__(self, own: Path) -> None:
         self._own = own
@@ -30,7 +30,7 @@ class TokenizerCache:
         return cls(cache / "tokenizers" / _VERSION)
 
     def read(self, name: str, kind: Any) -> Any:
-        """The record of that name, or None if there is no sound one."""
+        """The record of that name, or None if there is no intact one."""
         for root in self._roots:
             with suppress(OSError, ValueError, msgspec.DecodeError):
                 text = (root / name).read_text("utf-8")
@@ -52,7 +52,7 @@ class TokenizerCache:
         return hold(self._own / f"{name}.lock", str(self._own), wait=True)
 
     def folder(self, key: str, make: Callable[[Path], None]) -> Path:
-        """A sound folder, named for its content, with what `make` writes for this key."""
+        """An intact folder, named for its content, with what `make` writes for this key."""
         if found := self._find(key):
             return found
         self._own.mkdir(parents=True, exist_ok=True)

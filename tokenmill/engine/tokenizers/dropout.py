@@ -1,11 +1,13 @@
 """BPE dropout."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from tokenmill.engine.core.arrays import Array, Ragged, gather, offsets_of, ranges
+from tokenmill.engine.tokenizers.loaded import keep_loaded, reference_in
 from tokenmill.engine.tokenizers.models import Vocabulary
 from tokenmill.engine.tokenizers.seams import SPACE_MARK
 
@@ -16,7 +18,8 @@ class Dropout:
     The library's own generator cannot be seeded for each text, so its ids would depend on the batch.
     """
 
-    def __init__(self, reference: Any) -> None:
+    def __init__(self, folder: Path, parse: bool) -> None:
+        reference: Any = reference_in(folder, parse)
         self._vocabulary = vocabulary = Vocabulary.of(reference.proto)
         spellings = [b""] * (len(vocabulary.scores) + len(reference.parsed))
         for piece, token in vocabulary.ordinary.items():
@@ -52,3 +55,6 @@ class Dropout:
         kept = Ragged(tokens[fixed], np.arange(fixed.sum() + 1))
         words = words.replaced(np.flatnonzero(fixed[starts]), kept)
         return Ragged(words.values, words.offsets[words_before])
+
+
+dropout_for = keep_loaded(Dropout)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +12,8 @@ from tokenmill.engine.core.errors import StaleStateError
 from tokenmill.engine.core.tokenizer import REFERENCE, Tokenizer
 from tokenmill.engine.tokenizers.guards.admission import Admission, is_engine_fault
 from tokenmill.engine.tokenizers.guards.audit import Audit, Mismatch
-from tokenmill.engine.tokenizers.info import TokenizerInfo
-from tokenmill.engine.tokenizers.loaded import engine_in, engine_lock, keep_loaded, reference_in
+from tokenmill.engine.tokenizers.loaded import engine_lock, reference_in
 from tokenmill.engine.tokenizers.parts import encode_on_reference, too_long
-
-if TYPE_CHECKING:  # These load Numba, which the flow's process has no use for.
-    from tokenmill.engine.tokenizers.dropout import Dropout
-    from tokenmill.engine.tokenizers.guards.routing import Router
-    from tokenmill.engine.tokenizers.guards.scan import Scanner
 
 _HUGE_TEXT = 16 << 20
 
@@ -40,15 +33,20 @@ class Encoder:
 
     def __init__(self, tokenizer: Tokenizer, *, parse: bool, seed: str = "", share: float = 1) -> None:
         """It will see at most `share` of the build's input. With `parse`, control strings become their ids."""
-        self.tokenizer, self.parse, self._folder = tokenizer, parse, Path(tokenizer.folder)
-        self.reference = reference_in(self._folder, parse)
-        self._router = None
+        # These load Numba, which the flow's process has no use for.
+        from tokenmill.engine.tokenizers.dropout import dropout_for
+        from tokenmill.engine.tokenizers.guards.routing import router_for
+        from tokenmill.engine.tokenizers.guards.scan import control_scanner
+
+        folder = Path(tokenizer.folder)
+        self.tokenizer, self.reference, self._router = tokenizer, reference_in(folder, parse), None
         if tokenizer.engine != REFERENCE:
-            candidate = self._folder, tokenizer.fingerprint, tokenizer.engine, parse
-            self._admission = Admission(*candidate)
+            self._admission = Admission(folder, tokenizer.fingerprint, tokenizer.engine, parse)
             if self._admission.banned:
                 raise self._failed_audit()
-            self._router = _router(*candidate)
+            self._router = router_for(folder, tokenizer.fingerprint, tokenizer.engine, parse)
+        self._scanner = None if self._router else control_scanner(folder)
+        self._dropout = dropout_for(folder, parse) if tokenizer.dropout else None
         self.audit = Audit(self.reference, self._encode_again, seed, share)
         self.routed = 0
         """Texts that went to the reference, in whole or in part, although there is a fast engine."""
@@ -62,7 +60,7 @@ class Encoder:
         if lengths.max(initial=0) > _HUGE_TEXT:
             release_spare_memory()
         if self._router is None:
-            scanner = _control_scanner(self._folder)
+            scanner = self._scanner
             has_control = scanner.scan(texts, lengths).has_control if scanner else np.zeros(len(texts), np.bool_)
             ids = encode_on_reference(self.reference, texts)
         else:
@@ -71,8 +69,8 @@ class Encoder:
                 self.audit.observe(texts, lengths, ids)
             has_control = findings.has_control
             self.routed += len(np.unique(findings.doubts[:, 0]))
-        if chance := self.tokenizer.dropout:
-            ids = _dropout(self._folder, self.parse).apply(ids, texts, chance, self.tokenizer.dropout_seed, held_out)
+        if self._dropout:
+            ids = self._dropout.apply(ids, texts, self.tokenizer.dropout, self.tokenizer.dropout_seed, held_out)
         return Encoded(_right_to_left(ids) if self.tokenizer.right_to_left else ids, has_control, bad)
 
     def finish(self) -> None:
@@ -104,31 +102,3 @@ class Encoder:
 def _right_to_left(ids: Ragged) -> Ragged:
     mirror = np.repeat(ids.offsets[:-1] + ids.offsets[1:] - 1, ids.lengths)
     return Ragged(ids.values[mirror - np.arange(len(ids.values))], ids.offsets)
-
-
-@keep_loaded
-def _router(folder: Path, fingerprint: str, name: str, parse: bool) -> "Router | None":
-    """None if the engine was admitted for the other mode, and fails in this one."""
-    from tokenmill.engine.tokenizers.guards.routing import Router
-
-    admission = Admission(folder, fingerprint, name, parse)
-    verdict = admission.verdict()
-    if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
-        return None
-    controls = list(TokenizerInfo.read(folder).controls)
-    return Router(engine, reference_in(folder, parse), verdict, controls, admission.extend)
-
-
-@keep_loaded
-def _control_scanner(folder: Path) -> "Scanner | None":
-    from tokenmill.engine.tokenizers.guards.scan import Scanner
-
-    controls = TokenizerInfo.read(folder).controls
-    return Scanner(controls, proven=True) if controls else None
-
-
-@keep_loaded
-def _dropout(folder: Path, parse: bool) -> "Dropout":
-    from tokenmill.engine.tokenizers.dropout import Dropout
-
-    return Dropout(reference_in(folder, parse))

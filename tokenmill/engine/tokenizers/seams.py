@@ -76,10 +76,10 @@ class Seams:
             at = match.start()
             before = text[max(0, at - 4) : at].decode(errors="ignore")[-1:]
             after = text[at + 1 : at + 5].decode(errors="ignore")[:1]
-            if not _is_solid(before) or before in self.not_after:
+            if not _is_stable(before) or before in self.not_after:
                 continue
             if text[at] == ord(" "):
-                if _is_solid(after) and after not in self.not_before:
+                if _is_stable(after) and after not in self.not_before:
                     return at
             elif self.kind == "blank" or (before.isalpha() and match[0].decode() not in self.not_before):
                 return at
@@ -98,11 +98,11 @@ class Seams:
 
 
 @functools.lru_cache(1 << 14)
-def _is_solid(character: str) -> bool:
+def _is_stable(character: str) -> bool:
     """Whether no normalizer drops a character, makes it a space, or joins it to a neighbouring space."""
     return (
         "!" <= character < "\ufb00"
-        and character != "\u0d4e"  # The one letter that clings to whatever follows it.
+        and character != "\u0d4e"  # The one letter that attaches to whatever follows it.
         and unicodedata.category(character) in ("Lu", "Ll", "Lo", "Nd", "Po", "Ps", "Pe", "Pd", "Sm")
         and unicodedata.is_normalized("NFKC", character)
     )
@@ -129,8 +129,8 @@ def seams_of_spec(spec: dict[str, Any]) -> Seams | None:
     splitters = steps(spec["pre_tokenizer"])
     added = [token["content"] for token in spec["added_tokens"]]
     if splitters and splitters[0]["type"] in _BLANK_SPLITTERS:
-        sound = all(map(_only_trims, others)) and all(map(_treats_words_alike, splitters[1:]))
-        return Seams("blank") if sound and not any(re.search(r"\s", token) for token in added) else None
+        is_safe = all(map(_only_trims, others)) and all(map(_treats_words_alike, splitters[1:]))
+        return Seams("blank") if is_safe and not any(re.search(r"\s", token) for token in added) else None
 
     not_after = {token[-1] for token in added} | _before_spaces(added)
     not_before = {token[0] for token in added}

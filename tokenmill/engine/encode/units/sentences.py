@@ -21,8 +21,8 @@ _SENTENCES_PER_CALL = 1 << 17
 
 class Sentences(UnitKind, frozen=True):
     punkt: str
+    """The key of Punkt's parameters, or "" to split with sentencex."""
     language: str
-    """For sentencex, which splits unless there is a key of Punkt's parameters."""
     library_version: str
     as_lines: bool
     """The units are text, not ids."""
@@ -30,12 +30,9 @@ class Sentences(UnitKind, frozen=True):
 
     @classmethod
     def of(cls, job: Job, /, **derived: Any) -> Self:
-        return super().of(
-            job,
-            language="" if job.recipe.splitter == "punkt" else job.recipe.language,
-            library_version=version("nltk" if job.recipe.splitter == "punkt" else "sentencex"),
-            as_lines=job.recipe.format_spec.holds_text,
-        )
+        library, language = ("nltk", "") if job.recipe.splitter == "punkt" else ("sentencex", job.recipe.language)
+        as_lines = job.recipe.format_spec.holds_text
+        return super().of(job, language=language, library_version=version(library), as_lines=as_lines)
 
     def encode(self, encoder: Encoder, values: list[str], held_out: Array | None = None) -> Units:
         split = punkt_splitter(tokenizer_of(self, self.punkt)) if self.punkt else sentencex_splitter(self.language)
@@ -67,9 +64,8 @@ class Sentences(UnitKind, frozen=True):
         sizes = encoded.ids.lengths
         ids = Ragged.from_lengths(encoded.ids.values, sizes[sizes > 0])
         has_control = group_sums(encoded.has_control, firsts) > 0
-        return Units(
-            ids, group_sums(sizes > 0, firsts), hashes, has_control, len(data), bad=by_record(encoded.bad, firsts)
-        )
+        counts = group_sums(sizes > 0, firsts)
+        return Units(ids, counts, hashes, has_control, len(data), bad=by_record(encoded.bad, firsts))
 
 
 KIND = Sentences

@@ -1,33 +1,37 @@
 """Gives an engine only what the probe has proven, and the reference the rest."""
 
-from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, lengths_of, offsets_of
 from tokenmill.engine.tokenizers.engines import Engine
-from tokenmill.engine.tokenizers.guards import Verdict
+from tokenmill.engine.tokenizers.guards.admission import Admission
 from tokenmill.engine.tokenizers.guards.probe import failing_characters
 from tokenmill.engine.tokenizers.guards.scan import GRAIN, Findings, Scanner
+from tokenmill.engine.tokenizers.info import TokenizerInfo
+from tokenmill.engine.tokenizers.loaded import engine_in, keep_loaded, reference_in
 from tokenmill.engine.tokenizers.parts import encode_in_parts, encode_on_reference
 from tokenmill.engine.tokenizers.references import Reference
 
 _BATCH = 3 << 20
 
 
+@keep_loaded
+def router_for(folder: Path, fingerprint: str, name: str, parse: bool) -> "Router | None":
+    """None if the engine was admitted for the other mode, and fails in this one."""
+    admission = Admission(folder, fingerprint, name, parse)
+    verdict = admission.verdict()
+    if verdict.refusal or (engine := engine_in(folder, parse, name)) is None:
+        return None
+    scanner = Scanner(TokenizerInfo.read(folder).controls, verdict.strings)
+    scanner.record(verdict.pages, verdict.characters)
+    return Router(engine, reference_in(folder, parse), scanner, admission)
+
+
 class Router:
-    def __init__(
-        self,
-        engine: Engine,
-        reference: Reference,
-        verdict: Verdict,
-        controls: list[str],
-        keep: Callable[[list[int], list[int]], None],
-    ) -> None:
-        """`keep` is told of each further page that is probed, and of the characters that fail."""
-        self._engine, self._reference, self._keep = engine, reference, keep
-        self._scanner = Scanner(controls, verdict.strings)
-        self._scanner.record(verdict.pages, verdict.characters)
+    def __init__(self, engine: Engine, reference: Reference, scanner: Scanner, admission: Admission) -> None:
+        self._engine, self._reference, self._scanner, self._admission = engine, reference, scanner, admission
 
     def encode(self, texts: list[bytes], lengths: Array) -> tuple[Ragged, Findings]:
         findings = self._scan(texts, lengths)
@@ -69,7 +73,7 @@ class Router:
         if pages := findings.untested_pages:
             failed = failing_characters(self._engine, self._reference, pages)
             self._scanner.record(pages, failed)
-            self._keep(pages, failed)
+            self._admission.extend(pages, failed)
             return self._scanner.scan(texts, lengths)
         return findings
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from tokenmill.engine.tokenizers.compiled import (
     padded,
     trie_of,
 )
+from tokenmill.engine.tokenizers.info import TokenizerInfo
+from tokenmill.engine.tokenizers.loaded import keep_loaded
 
 PAGE = 256
 """Code points are probed this many at a time."""
@@ -70,7 +73,7 @@ class Findings:
 
 class Scanner:
     def __init__(self, controls: Iterable[str], doubted: Iterable[str] = (), *, proven: bool = False) -> None:
-        """`proven` is for a scan that only looks for strings."""
+        """With `proven`, every character counts as tested, so that a scan only looks for strings."""
         flags = dict.fromkeys(controls, _CONTROL)
         for string in doubted:
             flags[string] = flags.get(string, 0) | _DOUBTED
@@ -93,3 +96,9 @@ class Scanner:
         tables = (self._marks, self._opens, self._trie, self._states)
         doubts = _scan(padded(texts), offsets_of(lengths + 1), *tables, held, pages)
         return Findings(held, doubts, np.flatnonzero(pages).tolist())
+
+
+@keep_loaded
+def control_scanner(folder: Path) -> Scanner | None:
+    controls = TokenizerInfo.read(folder).controls
+    return Scanner(controls, proven=True) if controls else None

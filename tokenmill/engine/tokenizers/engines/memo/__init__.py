@@ -5,6 +5,7 @@ are normalized without regard to their neighbours. Any other word is encoded by 
 """
 
 from tokenmill.engine.tokenizers.engines import Engine
+from tokenmill.engine.tokenizers.engines.memo.engine import Memo
 from tokenmill.engine.tokenizers.references import Reference
 
 VERSION = "2"
@@ -12,8 +13,4 @@ VERSION = "2"
 
 def load(reference: Reference) -> Engine | None:
     seams = getattr(reference, "word_seams", reference.seams)
-    if seams is None:
-        return None
-    from tokenmill.engine.tokenizers.engines.memo.engine import Memo  # Loads Numba.
-
-    return Memo(reference, seams)
+    return None if seams is None else Memo(reference, seams)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.engine.core.arrays import Array, Ragged, group_sums, offsets_of
 from tokenmill.engine.tokenizers.compiled import CODE_POINTS, code_point, loop, matches_at, trie_of, width
-from tokenmill.engine.tokenizers.engines.memo.table import CLINGING, with_values
+from tokenmill.engine.tokenizers.engines.memo.table import ATTACHING, with_values
 
 BREAK = b"\xff"
 """In a spelling, stands for a space or for the edge of a part."""
@@ -143,7 +143,7 @@ class Speller:
         character = chr(code)
         category = unicodedata.category(character)
         # A character that is unassigned here may be an accent to the reference.
-        if category == "Cn" or code in CLINGING:
+        if category == "Cn" or code in ATTACHING:
             return _FOREIGN
         # Hangul letters join into syllables, also when they come from the compatibility blocks.
         if "\u1100" <= unicodedata.normalize("NFKC", character)[0] <= "\u11ff":

@@ -1,4 +1,7 @@
-"""A bounded table of the words seen so far, and their ids."""
+"""A bounded table of the words seen so far, and their ids.
+
+A slot is four numbers: a word's first sixteen bytes as two, its size with the offset of its tail, and its number.
+"""
 
 import functools
 import unicodedata
@@ -28,28 +31,28 @@ _TAIL_BYTES = 16 << 20
 _KEPT_SHARE = 0.6
 _FILLINGS_PER_RESET = 8
 _HEAD = 16
-"""A slot holds this much of a word. The rest is kept among the tails."""
+"""A slot holds this much of a word. The rest is its tail."""
 _LONGEST_REMEMBERED = 128
 _MAX_COLLISIONS = 64
 _INLINE = 7
 _AHEAD = 64
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
-_FIRST_CLINGING_BYTE = 0xCC
-CLINGING = {0x0E33, 0x0EB3, 0x200C, 0x200D, 0xFF9E, 0xFF9F, *range(0x1F3FB, 0x1F400), *range(0xE0020, 0xE0080)}
+_FIRST_ATTACHING_BYTE = 0xCC
+ATTACHING = {0x0E33, 0x0EB3, 0x200C, 0x200D, 0xFF9E, 0xFF9F, *range(0x1F3FB, 0x1F400), *range(0xE0020, 0xE0080)}
 """Besides marks, the characters that form one cluster with whatever is before them, even a space."""
 
 
 @functools.cache
-def clinging() -> Array:
+def attaching() -> Array:
     table = np.zeros(CODE_POINTS, np.bool_)
     marks = (code for code in range(0x300, 0x3100) if unicodedata.category(chr(code))[0] == "M")
-    table[[*marks, *CLINGING]] = True
+    table[[*marks, *ATTACHING]] = True
     return table
 
 
 @loop
 def _cut(
-    data: Array, marks: Array, after: Array, before: Array, clings: Array, skipped: int, words: Array, offsets: Array
+    data: Array, marks: Array, after: Array, before: Array, attaches: Array, skipped: int, words: Array, offsets: Array
 ) -> None:
     """Write the (start, end) of each word in `padded` texts, and the number of words before each text."""
     found = text = start = 0
@@ -61,7 +64,7 @@ def _cut(
             last = data[at] == END
             # Before the first text, index -1 finds padding that allows no cut.
             allowed = after[data[at - 1]] & before[data[at + 1]]
-            if last or (allowed and not (data[at + 1] >= _FIRST_CLINGING_BYTE and clings[code_point(data, at + 1)])):
+            if last or (allowed and not (data[at + 1] >= _FIRST_ATTACHING_BYTE and attaches[code_point(data, at + 1)])):
                 words[found, 0], words[found, 1] = start, at
                 found += at > start
                 start = at + (1 if last else skipped)
@@ -200,7 +203,7 @@ class WordTable:
             # Reused, since fresh pages cost as much as the work.
             self._scratch = np.empty(4 * len(data), np.int32)
         words, offsets = self._scratch[len(data) : 3 * len(data)].reshape(-1, 2), np.zeros(count + 1, np.int64)
-        _cut(data, self._marks, self._after, self._before, clinging(), self._skipped, words, offsets)
+        _cut(data, self._marks, self._after, self._before, attaching(), self._skipped, words, offsets)
         numbers = self._scratch[: offsets[-1]]
         new_count = _look_up(data, words[: offsets[-1]], self._slots, self._tails, self._used, numbers)
         return Ragged(numbers, offsets), words[:new_count].astype(np.int64)
