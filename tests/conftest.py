@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -37,6 +38,8 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="test-secret",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
+# A shell's background job ignores Ctrl-C, and the builds that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
