@@ -98,16 +98,6 @@ class Job:
         return self.tokenizers[0]
 
     @property
-    def identity(self) -> str:
-        return key_of(
-            self.recipe.data_settings(),
-            self.recipe.shard_size and int(self.recipe.shard_size),
-            [(t.identity, t.prefix, t.eos) for t in self.tokenizers],
-            self.chat_template,
-            self.punkt,
-        )
-
-    @property
     def columns(self) -> list[str]:
         return self.recipe.columns
 

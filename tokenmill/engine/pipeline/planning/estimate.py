@@ -81,7 +81,8 @@ class Estimate:
             known = list(known_keys(job, source, listing))
         except TokenmillError:
             return 0
-        tokens_key = TokenizeSettings.of(job).identity
-        entries = ((size, store.path_of(job, store.entry_key(key, tokens_key))) for size, key in known if key)
+        settings = TokenizeSettings.of(job)
+        tokens_key = settings.identity
+        entries = ((size, store.path_of(settings, store.entry_key(key, tokens_key))) for size, key in known if key)
         cached = sum(size for size, path in entries if path.exists())
         return cached / (sum(size for size, _ in known) or 1)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from msgspec import Struct, structs
@@ -14,6 +15,7 @@ from msgspec import Struct, structs
 from tokenmill.engine.core.disk import nearest_existing, size_on_disk
 from tokenmill.engine.core.display import format_size
 from tokenmill.engine.core.errors import TokenmillError
+from tokenmill.engine.encode.settings import TokenizeSettings
 from tokenmill.engine.formats.base import Format
 from tokenmill.engine.output import staging
 from tokenmill.engine.pipeline.planning.estimate import Estimate
@@ -21,7 +23,8 @@ from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping import shuffle
 from tokenmill.engine.shaping.external_sort import FAN_IN
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.backends.remote import backend_of
+from tokenmill.engine.sources.backends import backend_named
+from tokenmill.engine.sources.backends.remote import RemoteBackend, backend_of
 from tokenmill.engine.sources.from_recipe import download_settings
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.settings import DownloadSettings
@@ -80,9 +83,7 @@ def _sides(listings: list[Listing]) -> list[File]:
 
 
 def _hub_cache(job: Job) -> Path:
-    from tokenmill.engine.sources.backends.hub import BACKEND
-
-    return BACKEND.folder(download_settings(job, 0))
+    return cast(RemoteBackend, backend_named("hub")).folder(download_settings(job, 0))
 
 
 def certain(estimate: Estimate, space: Space) -> Space:
@@ -135,7 +136,8 @@ def check_space(job: Job, listings: list[Listing]) -> None:
     except TokenmillError:
         return  # The build will meet this fault too, and knows more about it.
     # A copied input is found in the store only once it is read, so any entry there may be one of this build's.
-    uncached = sum(trial.read["bytes"] for trial in estimate.trials) - size_on_disk(store.store_folder(job))
+    stored = size_on_disk(store.store_folder(TokenizeSettings.of(job)))
+    uncached = sum(trial.read["bytes"] for trial in estimate.trials) - stored
     if problem := shortage(job, certain(estimate, space_for(estimate, max(0, uncached)))):
         raise TokenmillError(problem)
 

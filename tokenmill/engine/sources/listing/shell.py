@@ -44,7 +44,7 @@ def with_globs_restored(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stretches(paths: list[str], keys: list[Callable[[str], str]]) -> Iterator[tuple[str | None, list[str]]]:
-    """Consecutive paths, each stretch with its glob if it has one. Several globs are told apart by folder, then ending."""
+    """Stretches of paths, each with its glob if it has one. Several globs are told apart by folder, then ending."""
     if (pattern := _glob_of(paths)) or not keys:
         yield pattern, paths
         return
