@@ -79,6 +79,7 @@ def test_a_killed_build_is_closed_on_the_users_server(machine, prefect_url):
     with start_slow_build(machine, PREFECT_API_URL=prefect_url) as build:
         (note,) = machine.home.glob("tokenmill/*/runs/*")
         runs = {"flow_runs": read_json(note)["runs"]}
+        wait_until(lambda: httpx.post(f"{prefect_url}/task_runs/count", json=runs).json())
         os.killpg(build.pid, signal.SIGKILL)
     machine.wait_until_quiet()
     assert [run["state_type"] for run in httpx.post(f"{prefect_url}/flow_runs/filter", json=runs).json()] == ["CRASHED"]
