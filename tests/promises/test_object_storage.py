@@ -109,7 +109,7 @@ def test_a_bucket_gets_the_files_of_a_local_build_and_the_manifest_last(place, c
 
 @pytest.mark.prefect
 def test_a_large_file_goes_up_in_pieces_and_a_failed_upload_resumes(place, changes, monkeypatch):
-    monkeypatch.setattr("tokenmill.engine.output.bucket_folder.PIECE_SIZE", 6 << 20)
+    monkeypatch.setattr("tokenmill.engine.output.bucket_folder.COMPONENT_SIZE", 6 << 20)
     monkeypatch.setattr("tokenmill.engine.storage.bucket._TRANSFER_SIZE", 5 << 20)
     write_jsonl(place.source, sample_texts(2000, 1) * 12)
     changes.stop = lambda kind, name: name.endswith("journal")

@@ -137,12 +137,12 @@ class TokenDataset:
             number, offset = self._locate(start + filled)
             reader = self._reader(number)
             assert isinstance(reader, TokenStream)
-            piece = reader.tokens[offset : offset + count - filled]
-            ids[filled : filled + len(piece)] = piece
+            tokens = reader.tokens[offset : offset + count - filled]
+            ids[filled : filled + len(tokens)] = tokens
             if self._separate:
-                found = reader.document_starts(offset, offset + len(piece)) - offset
-                starts += (filled + found[(found >= 0) & (found < len(piece))]).tolist()
-            filled += len(piece)
+                found = reader.document_starts(offset, offset + len(tokens)) - offset
+                starts += (filled + found[(found >= 0) & (found < len(tokens))]).tolist()
+            filled += len(tokens)
         real = np.arange(length) < count
         labels = np.where(real, ids, IGNORED)
         if self._separate:

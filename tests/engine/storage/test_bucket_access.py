@@ -118,10 +118,10 @@ def test_a_secret_may_name_a_google_key_file(tmp_path):
     assert "hunter2" not in str(refusal.value)
 
 
-def put_pieces(s3, count):
-    pieces = {f"piece-{number}": b"%d," % number for number in range(count)}
-    s3.files |= {f"/bucket/out/{name}": content for name, content in pieces.items()}
-    return list(pieces), b"".join(pieces.values())
+def put_components(s3, count):
+    components = {f"component-{number}": b"%d," % number for number in range(count)}
+    s3.files |= {f"/bucket/out/{name}": content for name, content in components.items()}
+    return list(components), b"".join(components.values())
 
 
 def test_joins_sign_no_copy_that_must_wait_and_never_hold_up_a_claim(s3, monkeypatch):
@@ -129,12 +129,12 @@ def test_joins_sign_no_copy_that_must_wait_and_never_hold_up_a_claim(s3, monkeyp
 
     signed, sign = [], SigV4Auth.add_auth
     monkeypatch.setattr(SigV4Auth, "add_auth", lambda self, request: signed.append(request.url) or sign(self, request))
-    pieces, whole = put_pieces(s3, 40)
+    components, whole = put_components(s3, 40)
     bucket = Bucket("s3://bucket/out")
     s3.may_copy.clear()
     with ThreadPoolExecutor() as threads:
         try:
-            joins = [threads.submit(bucket.join, name, pieces) for name in ("first", "second")]
+            joins = [threads.submit(bucket.join, name, components) for name in ("first", "second")]
             wait_until(lambda: len(s3.copying) == 10)
             threads.submit(BucketClaims(bucket, "claims").write, "1", b"mine", new=False).result(timeout=30)
             assert sum("partNumber" in url for url in signed) == 10
@@ -145,16 +145,16 @@ def test_joins_sign_no_copy_that_must_wait_and_never_hold_up_a_claim(s3, monkeyp
 
 
 def test_a_join_repeats_only_the_copies_that_failed(s3):
-    pieces, whole = put_pieces(s3, 20)
+    components, whole = put_components(s3, 20)
     s3.faults += [(500, "InternalError"), (403, "RequestTimeTooSkewed")]
-    Bucket("s3://bucket/out").join("whole", pieces)
+    Bucket("s3://bucket/out").join("whole", components)
     assert (s3.files["/bucket/out/whole"], len(s3.copying)) == (whole, 20)
 
 
 def test_a_join_that_is_refused_leaves_no_upload_open(s3):
     s3.faults.append((400, "InvalidRequest"))
     with pytest.raises(TokenmillError, match=r"refused \(InvalidRequest\)"):
-        Bucket("s3://bucket/out").join("whole", put_pieces(s3, 3)[0])
+        Bucket("s3://bucket/out").join("whole", put_components(s3, 3)[0])
     assert s3.requests[-1][0] == "DELETE /bucket/out/whole?uploadId=upload"
 
 

@@ -35,7 +35,7 @@ def key_of(*parts: Any) -> str:
 
 
 def read_range(path: Path | str, start: int = 0, size: int | None = None) -> Iterator[memoryview]:
-    """Yield a file's bytes in pieces that share one buffer. Ends early if the file does."""
+    """Yield a file's bytes in chunks that share one buffer. Ends early if the file does."""
     with Path(path).open("rb", buffering=0) as file:
         left = os.fstat(file.fileno()).st_size - start if size is None else size
         buffer = memoryview(bytearray(max(0, min(READ_SIZE, left))))
@@ -47,8 +47,8 @@ def read_range(path: Path | str, start: int = 0, size: int | None = None) -> Ite
 
 def checksum_range(path: Path | str, start: int = 0, size: int | None = None) -> str:
     digest = new_checksum()
-    for piece in read_range(path, start, size):
-        digest.update(piece)
+    for chunk in read_range(path, start, size):
+        digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -33,7 +33,7 @@ class SentencesWriter(Writer, frozen=True):
             fragment.write(BULK, gather(rows.window.tokens, starts.ravel(), lengths.ravel()))
 
 
-class Sentences(Format):
+class SentenceShards(Format):
     writer_type = SentencesWriter
     packings = ("none",)
     options = ("splitter", "train_punkt")
@@ -77,4 +77,4 @@ class SentencesReader(Reader):
         return StoredRows(Ragged(ids, offsets_of(sequences.values)[sequences.offsets]), sequences=sequences)
 
 
-FORMAT, READER = Sentences, SentencesReader
+FORMAT, READER = SentenceShards, SentencesReader

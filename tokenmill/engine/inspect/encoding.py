@@ -124,23 +124,23 @@ def _compare_file(
     job: Job, source: int, listing: Listing, file: int, sampled: list[_Sampled], comparison: Comparison
 ) -> None:
     name = listing.files[file].name
-    records = records_at(job, source, listing, file, sorted({piece.line for piece in sampled}))
+    records = records_at(job, source, listing, file, sorted({document.line for document in sampled}))
     columns = _encode(job, records.columns, held_out=False) if len(records.lines) else []
     exact = _encode(job, records.columns, held_out=True) if columns and job.recipe.has_dropout else columns
     hashes = combine_hashes([column.hashes for column in columns]) if columns else np.empty((0, 2))
-    for piece in sampled:
+    for document in sampled:
         # The text is found by its hash, so an edit can never pass for a fault of the output.
-        found = np.flatnonzero((records.lines == piece.line) & (hashes == piece.record["hash"]).all(axis=1))
+        found = np.flatnonzero((records.lines == document.line) & (hashes == document.record["hash"]).all(axis=1))
         if not len(found):
             comparison.skipped[f"{name} has changed"] += 1
-        elif _matches(job, piece, *_document(columns if piece.part.split == "train" else exact, found[0])):
+        elif _matches(job, document, *_document(columns if document.part.split == "train" else exact, found[0])):
             comparison.matched += 1
         else:
-            row = f"{piece.part.name}: row {piece.part.first_row + piece.row} of {piece.part.split}"
+            row = f"{document.part.name}: row {document.part.first_row + document.row} of {document.part.split}"
             comparison.problems.append(
                 f"{row} has BPE dropout, which is for training data only. Build again."
-                if _matches(job, piece, *_document(columns, found[0]))
-                else f"{row} is not what the reference makes of {name}, line {piece.line}."
+                if _matches(job, document, *_document(columns, found[0]))
+                else f"{row} is not what the reference makes of {name}, line {document.line}."
             )
 
 
@@ -160,14 +160,18 @@ def _document(columns: list[Units], record: int) -> tuple[Array, Array | None]:
     return ids, None if columns[0].mask is None else columns[0].mask[spans[0]]
 
 
-def _matches(job: Job, piece: _Sampled, ids: Array, mask: Array | None) -> bool:
-    offset, length = int(piece.record["offset"]), int(piece.record["length"])
-    expected, found = ids[offset : offset + length], piece.ids
+def _matches(job: Job, document: _Sampled, ids: Array, mask: Array | None) -> bool:
+    offset, length = int(document.record["offset"]), int(document.record["length"])
+    expected, found = ids[offset : offset + length], document.ids
     if len(found) > length:
         # The packing has put special tokens of its own among the document's.
         roles = [(tokenizer.bos, tokenizer.eos, tokenizer.cls, tokenizer.sep) for tokenizer in job.tokenizers]
         marks = [mark for column in roles for mark in column if mark is not None]
         expected, found = expected[~np.isin(expected, marks)], found[~np.isin(found, marks)]
-    if mask is not None and piece.learned is not None and not np.array_equal(piece.learned, mask[offset:][:length]):
+    if (
+        mask is not None
+        and document.learned is not None
+        and not np.array_equal(document.learned, mask[offset:][:length])
+    ):
         return False
     return np.array_equal(expected, found)

@@ -1,6 +1,6 @@
 """An output folder in a bucket.
 
-A bucket cannot rename, so workers upload the staged files in pieces, and the commit joins those inside the store.
+A bucket cannot rename, so workers upload the staged files in components, and the commit joins those inside the store.
 """
 
 import posixpath
@@ -21,13 +21,13 @@ from tokenmill.engine.storage.bucket import Bucket
 from tokenmill.engine.storage.destination import StagedFile
 
 UPLOADS = f"{PRIVATE_FOLDER}/staging"
-PIECE_SIZE = 1 << 28
-_MAX_PIECES = 10_000
+COMPONENT_SIZE = 1 << 28
+_MAX_COMPONENTS = 10_000
 """Of one object in S3."""
 _REQUESTS_AT_ONCE = 16
 
 
-class Piece(Struct):
+class Component(Struct):
     path: str
     """Of the file that it is part of."""
     start: int
@@ -40,20 +40,20 @@ class Uploaded(StepResult):
     signature: str | None
 
 
-def cut_into_pieces(folders: Folders, journal: Journal) -> Iterator[Piece]:
+def cut_into_components(folders: Folders, journal: Journal) -> Iterator[Component]:
     for path in journal.moves:
         staged = staged_path(folders, path)
         size, content = staged.stat().st_size, journal.built.files[path].content or signature(staged)
-        step = max(PIECE_SIZE, -(-size // _MAX_PIECES))
+        step = max(COMPONENT_SIZE, -(-size // _MAX_COMPONENTS))
         for start in range(0, max(size, 1), step):
-            yield Piece(path, start, min(step, size - start), f"{UPLOADS}/{key_of(path, content, start, step)}")
+            yield Component(path, start, min(step, size - start), f"{UPLOADS}/{key_of(path, content, start, step)}")
 
 
 @step("merge", scope="build")
-def upload_piece(piece: Piece, *, folders: Folders) -> Uploaded:
+def upload_component(component: Component, *, folders: Folders) -> Uploaded:
     bucket = Bucket(folders.remote_out)
-    bucket.upload(piece.name, staged_path(folders, piece.path), piece.start, piece.size)
-    return Uploaded(signature=bucket.signature(piece.name), size=piece.size)
+    bucket.upload(component.name, staged_path(folders, component.path), component.start, component.size)
+    return Uploaded(signature=bucket.signature(component.name), size=component.size)
 
 
 class BucketFolder:
@@ -84,11 +84,13 @@ class BucketFolder:
         self.remove(path)
 
     def is_published(self, path: str, staged: StagedFile) -> bool:
-        return False  # The pieces outlive the journal.
+        return False  # The components outlive the journal.
 
     def publish(self, path: str, source: Path, staged: StagedFile) -> bool:
-        if intact := all(signature and self.signature(name) == signature for name, signature in staged.pieces.items()):
-            with_retries(partial(self._bucket.join, path, list(staged.pieces)))
+        if intact := all(
+            signature and self.signature(name) == signature for name, signature in staged.components.items()
+        ):
+            with_retries(partial(self._bucket.join, path, list(staged.components)))
         return intact
 
     def sync(self, paths: Iterable[str] = ()) -> None:

@@ -92,7 +92,7 @@ def finish_interrupted(folders: Folders, destination: Destination, lock: Lock) -
         with suppress(ValueError):
             found = decode_checked(b"".join(map(bytes, destination.read(_JOURNAL))).decode(), dict)
             if "journal" in found:  # A bucket's, of format version 1.
-                found = found["journal"] | {"moves": {path: (0, 0, pieces) for path, pieces in found["pieces"].items()}}
+                found = found["journal"] | {"moves": {path: (0, 0, names) for path, names in found["pieces"].items()}}
             _apply(folders, destination, lock, msgspec.convert(found, Journal))
 
 

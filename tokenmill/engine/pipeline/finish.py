@@ -72,16 +72,18 @@ def postpone(context: Context, listings: list[Listing]) -> Manifest:
 def _upload(context: Context, journal: Journal) -> None:
     folders, destination = context.job.folders, context.output.destination
 
-    def upload(piece: bucket_folder.Piece) -> Call[bucket_folder.Uploaded]:
-        call = bucket_folder.upload_piece.call(f"upload {piece.path} from byte {piece.start}", piece, folders=folders)
-        call.still_holds = lambda uploaded: destination.signature(piece.name) == (uploaded.signature or "")
+    def upload(component: bucket_folder.Component) -> Call[bucket_folder.Uploaded]:
+        call = bucket_folder.upload_component.call(
+            f"upload {component.path} from byte {component.start}", component, folders=folders
+        )
+        call.still_holds = lambda uploaded: destination.signature(component.name) == (uploaded.signature or "")
         return call
 
-    pieces = list(bucket_folder.cut_into_pieces(folders, journal))
-    context.reporter.begin("Uploading", sum(piece.size for piece in pieces))
-    for piece, uploaded in context.runner.map(pieces, upload):
-        journal.moves[piece.path].pieces[piece.name] = uploaded.signature
-        context.reporter.advance(piece.size)
+    components = list(bucket_folder.cut_into_components(folders, journal))
+    context.reporter.begin("Uploading", sum(component.size for component in components))
+    for component, uploaded in context.runner.map(components, upload):
+        journal.moves[component.path].components[component.name] = uploaded.signature
+        context.reporter.advance(component.size)
 
 
 def _make_report(context: Context, totals: TokenizeTotals, manifest: Manifest, staged: dict[str, Path]) -> Report:

@@ -15,7 +15,7 @@ from tokenmill.engine.encode.training.passages import PassageSettings, Saved
 from tokenmill.engine.encode.training.sampling import count_passages, max_draw, sample_passages
 from tokenmill.engine.pipeline.context import Context
 from tokenmill.engine.pipeline.download import list_sources
-from tokenmill.engine.pipeline.shard import shard
+from tokenmill.engine.pipeline.shard import shard as cut_shards
 from tokenmill.engine.sources import Listing, Shard
 
 
@@ -40,7 +40,7 @@ def train(context: Context, listings: list[Listing]) -> None:
         return
     context.reporter.begin("Training the tokenizer")
     reading = PassageSettings.of(job, held_out=HeldOutShares.of(recipe))
-    counts = map_shards(context, listings, lambda piece: count_passages.call(f"count {piece.label}", reading, piece))
+    counts = map_shards(context, listings, lambda shard: count_passages.call(f"count {shard.label}", reading, shard))
     # By shard and column: the passages of all earlier shards. The last row has the totals.
     before = np.cumsum([[0] * len(recipe.columns), *(counted.passages for counted in counts)], axis=0)
     models = [model.model_settings(job, columns) for columns in recipe.trained_columns]
@@ -51,9 +51,9 @@ def train(context: Context, listings: list[Listing]) -> None:
         below.put(settings.columns, max_draw(settings, totals[settings.columns], size))
     starts = iter(before.tolist())
 
-    def sample(piece: Shard) -> Call[Saved]:
-        label = f"sample {piece.label}"
-        return sample_passages.call(label, reading, piece, recipe.training_seed, next(starts), below.tolist())
+    def sample(shard: Shard) -> Call[Saved]:
+        label = f"sample {shard.label}"
+        return sample_passages.call(label, reading, shard, recipe.training_seed, next(starts), below.tolist())
 
     samples = [saved.key for saved in map_shards(context, listings, sample)]
 
@@ -76,9 +76,9 @@ def train(context: Context, listings: list[Listing]) -> None:
 def map_shards(context: Context, listings: list[Listing], describe: Callable[[Shard], Call[Result]]) -> list[Result]:
     """Run a task that reads each shard, and free the shard's place in the spool when it ends."""
 
-    def releasing(piece: Shard) -> Call[Result]:
-        call = describe(piece)
-        call.after = partial(sources.release, piece)
+    def releasing(shard: Shard) -> Call[Result]:
+        call = describe(shard)
+        call.after = partial(sources.release, shard)
         return call
 
-    return [result for _, result in context.runner.map(shard(context, listings), releasing)]
+    return [result for _, result in context.runner.map(cut_shards(context, listings), releasing)]

@@ -46,14 +46,14 @@ def check_splits(recipe: Recipe, filled: Container[str], documents: int) -> None
 def check_nonempty(recipe: Recipe, slices: Iterable[DocSlice], ledger: Ledger) -> Iterator[DocSlice]:
     """Pass on slices that come source by source, and fail if they lack a source or a split."""
     awaited, splits, documents = 0, set(), 0
-    for piece in slices:
-        if piece.source == awaited:
+    for doc_slice in slices:
+        if doc_slice.source == awaited:
             awaited += 1
-        elif piece.source > awaited and recipe.dedup:
+        elif doc_slice.source > awaited and recipe.dedup:
             break  # All has been read by now. Otherwise the gap may be a bad file, whose own error is yet to come.
-        splits.add(piece.stream.split)
-        documents += piece.documents
-        yield piece
+        splits.add(doc_slice.stream.split)
+        documents += doc_slice.documents
+        yield doc_slice
     if awaited < len(recipe.sources):
         raise empty_source(recipe, awaited, ledger)
     check_splits(recipe, splits, documents)

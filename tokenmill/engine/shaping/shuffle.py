@@ -97,18 +97,18 @@ def _write_chunk(settings: Shuffle, key: str, locations: DocLocations, keys: Arr
             masks[index] = indirect.checked_mask(settings, *spans)
 
     borders = np.flatnonzero(np.diff(offsets[:-1] // _TOKENS_PER_CHUNK, prepend=-1)).tolist()
-    nothing = documents.take(np.arange(0))  # All documents go in with the first piece, which saves slicing them.
+    nothing = documents.take(np.arange(0))  # All documents go in with the first batch, which saves slicing them.
     with store.new_entry(settings, key) as entry:
         for first, stop in pairwise([*borders, len(documents)]):
-            piece = np.empty(offsets[stop] - offsets[first], settings.dtype)
-            mask = np.empty(len(piece), np.uint8) if masks else None
+            batch = np.empty(offsets[stop] - offsets[first], settings.dtype)
+            mask = np.empty(len(batch), np.uint8) if masks else None
             for index, mine in indirect.by_entry(locations.entry_index[first:stop]):
                 mine = mine + first
                 targets = offsets[mine] - offsets[first]
-                indirect.copy_tokens(tokens[index], starts[mine], lengths[mine], piece, targets)
+                indirect.copy_tokens(tokens[index], starts[mine], lengths[mine], batch, targets)
                 if mask is not None:
                     indirect.copy_mask(masks[index], starts[mine], lengths[mine], mask, targets)
-            entry.add(documents if first == 0 else nothing, piece, mask)
+            entry.add(documents if first == 0 else nothing, batch, mask)
         entry.arrays.update(key_arrays(keys), offsets=offsets, first_units=documents.first_units)
     return SortedChunk.of(settings, key, indirect.weigh(settings, len(documents), int(offsets[-1])))
 

@@ -24,7 +24,7 @@ def spooled_paths(uncut: Shard, stem: Path, number: int) -> tuple[str, ...]:
     return tuple(f"{stem}-{number}.{side}" for side in range(len(uncut.files[0])))
 
 
-class _Sink:
+class _HashedFile:
     """A file that hashes what is written to it."""
 
     closed = False
@@ -49,7 +49,7 @@ def unpack(settings: ShardSettings, uncut: Shard, stem: Path, *, strict: bool) -
             paths, size = spooled_paths(uncut, stem, number), piece_size(settings, uncut, offset)
             try:
                 with ExitStack() as stack:
-                    sinks = [_Sink(stack.enter_context(Path(path).open("wb"))) for path in paths]
+                    sinks = [_HashedFile(stack.enter_context(Path(path).open("wb"))) for path in paths]
                     write = stack.enter_context(reader.piece_writer(sinks, first))
                     for portion in chain([first], portions):
                         write(portion)

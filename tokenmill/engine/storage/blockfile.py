@@ -38,13 +38,13 @@ class BlockWriter:
         self._block = xxhash.xxh3_64()
         self._checksums: list[int] = []
 
-    def append(self, name: str, *pieces: Array) -> None:
+    def append(self, name: str, *arrays: Array) -> None:
         """Start an array, or extend the latest one."""
         if name not in self._extents:
             self._write(memoryview(bytes(-self._size % 8)))
         start = self._extents.get(name, (self._size,))[0]
-        for piece in pieces:
-            self._write(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        for array in arrays:
+            self._write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._extents[name] = start, self._size
 
     def _write(self, data: memoryview) -> None:

@@ -103,9 +103,9 @@ class Bucket:
                     target.closed = True
                     raise
 
-    def join(self, name: str, pieces: Iterable[str]) -> None:
+    def join(self, name: str, components: Iterable[str]) -> None:
         """Make an object of others, inside the store. Each but the last must have at least 5 MiB."""
-        paths = [self._path(piece) for piece in pieces]
+        paths = [self._path(component) for component in components]
         with self._explained():
             while not is_s3(self.url) and len(paths) > _MAX_COMPOSED:
                 groups = [paths[start : start + _MAX_COMPOSED] for start in range(0, len(paths), _MAX_COMPOSED)]
@@ -119,7 +119,7 @@ class Bucket:
             else:
                 self._store.merge(self._path(name), paths)
 
-    def _join_on_s3(self, path: str, pieces: Sequence[str]) -> None:
+    def _join_on_s3(self, path: str, components: Sequence[str]) -> None:
         """s3fs would sign every copy at once and queue them, and S3 refuses a signature after 15 minutes."""
         bucket, _, key = path.partition("/")
         upload = {"Bucket": bucket, "Key": key}
@@ -131,14 +131,14 @@ class Bucket:
 
             return with_retries(attempt)
 
-        def copy(number: int, piece: str) -> dict[str, Any]:
-            answer = call("upload_part_copy", CopySource=piece, PartNumber=number)
+        def copy(number: int, component: str) -> dict[str, Any]:
+            answer = call("upload_part_copy", CopySource=component, PartNumber=number)
             return {"PartNumber": number, "ETag": answer["CopyPartResult"]["ETag"]}
 
         upload["UploadId"] = call("create_multipart_upload")["UploadId"]
         try:
             with ThreadPoolExecutor(_S3_CONNECTIONS) as threads:
-                parts = list(threads.map(copy, count(1), pieces))
+                parts = list(threads.map(copy, count(1), components))
             call("complete_multipart_upload", MultipartUpload={"Parts": parts})
         except BaseException:
             with suppress(Exception):  # Its parts would be billed until a lifecycle rule removed them.

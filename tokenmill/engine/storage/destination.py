@@ -20,8 +20,8 @@ class StagedFile(Struct, array_like=True):
     size: int
     modified: int
     """A rename leaves these two as they are, so they also tell whether it has arrived."""
-    pieces: dict[str, str | None] = {}
-    """In a bucket: the names and signatures of its uploaded pieces, in order."""
+    components: dict[str, str | None] = {}
+    """In a bucket: the names and signatures of its uploaded components, in order."""
 
 
 class Destination(Protocol):

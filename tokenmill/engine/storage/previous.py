@@ -113,13 +113,13 @@ class Previous:
             return False
         blocks, start = self.built.files[path].blocks, 0
         if path in _MARKS and not blocks:
-            return any(_MARKS[path] in bytes(piece) for piece in self.destination.read(path))
+            return any(_MARKS[path] in bytes(chunk) for chunk in self.destination.read(path))
         if size != sum(length for length, _ in blocks):
             return False
         for length, expected in blocks:
             digest = new_checksum()
-            for piece in self.destination.read(path, start, length):
-                digest.update(piece)
+            for chunk in self.destination.read(path, start, length):
+                digest.update(chunk)
             if digest.hexdigest() != expected:
                 return False
             start += length

@@ -11,7 +11,7 @@ from tokenmill.engine.core.disk import read_checked
 from tokenmill.engine.core.errors import StaleStateError, TokenmillError
 from tokenmill.engine.core.files import checksum, encode_checked, write_atomically
 from tokenmill.engine.core.step import StepResult, step
-from tokenmill.engine.encode.training.sampling import SampleSettings, draw_sample
+from tokenmill.engine.encode.training.sampling import PassageSampleSettings, draw_sample
 from tokenmill.engine.recipe import Recipe
 from tokenmill.engine.recipe.job import Folders, Job
 from tokenmill.engine.recipe.training import DEFAULT_VOCAB_SIZE, RESERVED_PIECES
@@ -30,7 +30,7 @@ class Trained(StepResult):
     passages: int
 
 
-class ModelSettings(SampleSettings, frozen=True):
+class ModelSettings(PassageSampleSettings, frozen=True):
     options: dict[str, Any]
     trainer_version: str
 

@@ -29,7 +29,7 @@ class Counted(StepResult):
     """Both by column."""
 
 
-class SampleSettings(Settings, frozen=True):
+class PassageSampleSettings(Settings, frozen=True):
     """Of the sample for one model."""
 
     columns: tuple[int, ...]
@@ -53,7 +53,7 @@ def count_passages(settings: PassageSettings, shard: Shard) -> Counted:
     return Counted(passages=passages.tolist(), sizes=sizes.tolist(), size=shard.size)
 
 
-def max_draw(settings: SampleSettings, count: int, size: int) -> float:
+def max_draw(settings: PassageSampleSettings, count: int, size: int) -> float:
     """The draw below which a passage may be needed, if the whole input has so many, of so many bytes."""
     cost = count * _PER_PASSAGE + size * _PER_BYTE[settings.model_type]
     wanted = min(count * settings.memory / max(cost, 1), settings.training_sample or math.inf)
@@ -78,7 +78,7 @@ def sample_passages(settings: PassageSettings, shard: Shard, seed: int, before: 
     return save(settings, candidates, shard.size)
 
 
-def draw_sample(settings: SampleSettings, keys: list[str]) -> list[bytes]:
+def draw_sample(settings: PassageSampleSettings, keys: list[str]) -> list[bytes]:
     """The passages to train on, in the order of their draws."""
     draws, passages = bytearray(), []
     for key in keys:
@@ -90,7 +90,7 @@ def draw_sample(settings: SampleSettings, keys: list[str]) -> list[bytes]:
     return list(_while_memory_lasts(settings, map(passages.__getitem__, order)))
 
 
-def _while_memory_lasts(settings: SampleSettings, passages: Iterable[bytes]) -> Iterator[bytes]:
+def _while_memory_lasts(settings: PassageSampleSettings, passages: Iterable[bytes]) -> Iterator[bytes]:
     per_byte, per_word_byte = _PER_BYTE[settings.model_type], _PER_WORD_BYTE[settings.model_type]
     known: set[bytes] = set()
     cost = 0
