@@ -29,11 +29,11 @@ class TestResumes:
     def test_one_failed_shard_stops_no_other(self, mill, corpus, out, monkeypatch):
         read, attempts = filters.read, []
 
-        def failing(job, shard):
+        def failing(shard):
             attempts.append(shard.label)
             if len(attempts) == 2:
                 raise TokenmillError("planted")
-            return read(job, shard)
+            return read(shard)
 
         monkeypatch.setattr(filters, "read", failing)
         with pytest.raises(TokenmillError, match="planted"):
@@ -47,10 +47,10 @@ class TestResumes:
     def test_a_passing_fault_is_retried(self, mill, corpus, out, monkeypatch):
         read, faults = filters.read, [TransientError("planted")]
 
-        def flaky(job, shard):
+        def flaky(shard):
             if faults:
                 raise faults.pop()
-            return read(job, shard)
+            return read(shard)
 
         monkeypatch.setattr(filters, "read", flaky)
         mill(corpus)
