@@ -30,7 +30,7 @@ class Cloud:
                 return Response(status_code=429, headers={"Retry-After": "1"})
             async with httpx.AsyncClient(timeout=60, headers={"Content-Type": "application/json"}) as client:
                 answer = await client.request(request.method, f"{upstream}/{path}", content=await request.body())
-            if path == "flow_runs/":
+            if path == "flow_runs/" and answer.is_success:
                 self.flow_runs.add(answer.json()["id"])
             return Response(answer.content, answer.status_code, media_type="application/json")
 
