@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from msgspec import Struct, structs
@@ -23,8 +22,7 @@ from tokenmill.engine.recipe.job import Job
 from tokenmill.engine.shaping import shuffle
 from tokenmill.engine.shaping.external_sort import FAN_IN
 from tokenmill.engine.sources import Listing
-from tokenmill.engine.sources.backends import backend_named
-from tokenmill.engine.sources.backends.remote import RemoteBackend, backend_of
+from tokenmill.engine.sources.backends.remote import backend_of
 from tokenmill.engine.sources.from_recipe import download_settings
 from tokenmill.engine.sources.model import File
 from tokenmill.engine.sources.settings import DownloadSettings
@@ -83,7 +81,9 @@ def _sides(listings: list[Listing]) -> list[File]:
 
 
 def _hub_cache(job: Job) -> Path:
-    return cast(RemoteBackend, backend_named("hub")).folder(download_settings(job, 0))
+    from tokenmill.engine.sources.backends.hub import BACKEND
+
+    return BACKEND.folder(download_settings(job, 0))
 
 
 def certain(estimate: Estimate, space: Space) -> Space:
