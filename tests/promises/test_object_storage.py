@@ -13,6 +13,7 @@ from tests.helpers.builds import data_files, read_json, run_cli, sample_texts, w
 from tests.helpers.layout import PRIVATE, cache_of
 from tests.helpers.s3_server import s3_server
 from tokenmill import Recipe, TokenmillError
+from tokenmill.engine.core.files import decode_checked, encode_checked
 from tokenmill.engine.core.retries import Interrupted
 from tokenmill.engine.output.folder import open_output
 from tokenmill.engine.recipe.job import Folders
@@ -214,6 +215,23 @@ def test_a_cut_commit_leaves_a_whole_build_or_none_and_any_machine_finishes_it(p
     place.build(validation=0.3)
     assert place.data() == new
     assert {name for name in place.stamps() if name.startswith(("train/", "validation/"))} == set(new)
+
+
+def test_a_commit_that_format_version_1_left_unfinished_is_finished(place, changes):
+    changes.stop = lambda kind, name: kind == "join"
+    with pytest.raises(TokenmillError, match="cut off"):
+        place.build()
+    changes.stop = None
+    journal = decode_checked(place.read(f"{PRIVATE}/journal").decode(), dict)
+    old = {name: journal[name] for name in ("built", "removals", "set_aside")}
+    old["moves"] = dict.fromkeys(journal["moves"], (0, 0))
+    pieces = {path: uploaded for path, (_, _, uploaded) in journal["moves"].items()}
+    place.write(f"{PRIVATE}/journal", encode_checked({"journal": old, "pieces": pieces}).encode())
+    place.move_to_another_machine()
+    recipe = Recipe(sources=place.source, tokenizer="bytes", out=place.out, work_dir=place.folder / "work")
+    with open_output(Folders.of(recipe)):
+        assert f"{PRIVATE}/journal" not in place.stamps()
+    assert place.data() == place.local()
 
 
 @pytest.mark.parametrize("folder", ["/out", ""])
